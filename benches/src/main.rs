@@ -1,0 +1,3 @@
+//! The `nearpage` command.
+
+fn main() {}
