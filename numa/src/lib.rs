@@ -1,1 +1,46 @@
-//! numa
+//! Where the CPUs and the memory of a Linux machine are, and how to get some of each.
+//!
+//! - [`Topology`] describes a machine, and [`Topology::homes`] pairs its CPUs with its memory.
+//! - [`pin_current_thread`] is the only call here that changes its caller's affinity.
+//! - [`Arenas`] maps a pool's memory on the chosen nodes, in the largest pages to be had.
+//! - [`ZeroedMemory`] holds big tables that are filled sparsely.
+//!
+//! ```
+//! use nearpage_numa::{ArenaRequest, Arenas, Backing, Binding, Topology};
+//!
+//! let requests: Vec<_> = Topology::detect()?
+//!     .homes()
+//!     .iter()
+//!     .map(|home| ArenaRequest { bytes: 8 << 20, binding: Binding::Node(home.node) })
+//!     .collect();
+//! let pool = Arenas::map(&requests, Backing::Auto)?;
+//! for fallback in pool.fallbacks() {
+//!     eprintln!("{fallback}");
+//! }
+//! # Ok::<(), nearpage_numa::Error>(())
+//! ```
+//!
+//! # Limits
+//!
+//! - Free memory is an estimate, taken just before an arena is populated. Another process that
+//!   allocates at that moment can still bring the OOM killer. Swap never counts as free.
+//! - A child made by `fork` does not inherit arenas, and must neither use nor drop them.
+//! - A topology is a snapshot: it does not follow hotplug or a cpuset that changes.
+
+mod affinity;
+mod arena;
+mod available;
+mod error;
+mod ids;
+mod sys;
+mod text;
+mod topology;
+mod zeroed;
+
+pub use affinity::{current_cpu, current_thread_cpus, pin_current_thread};
+pub use arena::{Arena, ArenaRequest, Arenas, Backing, Binding};
+pub use available::available_memory_bytes;
+pub use error::Error;
+pub use ids::{CpuId, NodeId};
+pub use topology::{Cpu, Home, Node, Topology};
+pub use zeroed::ZeroedMemory;

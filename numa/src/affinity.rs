@@ -1,0 +1,93 @@
+//! Pinning threads, without losing sight of the CPUs that the process was given.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, PoisonError},
+};
+
+use crate::{
+    CpuId, Error,
+    sys::task::{self, Thread},
+};
+
+/// Linux has no affinity for a process: `taskset -p` means the main thread's, and so do we.
+/// Pinning the main thread would therefore lose it, unless it were kept here.
+static MAIN_PIN: Mutex<Option<MainPin>> = Mutex::new(None);
+
+struct MainPin {
+    before: BTreeSet<u32>,
+    pinned: BTreeSet<u32>,
+}
+
+/// Confines the calling thread to exactly `cpus`. Threads that it spawns afterwards inherit that.
+///
+/// If any of them cannot be had, this fails and the thread's affinity stays as it was.
+pub fn pin_current_thread(cpus: &[CpuId]) -> Result<(), Error> {
+    if cpus.is_empty() {
+        return Err(Error::InvalidRequest(
+            "cannot pin a thread to no CPU\n  fix: name at least one",
+        ));
+    }
+    let wanted: BTreeSet<u32> = cpus.iter().map(|cpu| cpu.0).collect();
+    let granted = if task::is_main_thread() {
+        let mut pin = MAIN_PIN.lock().unwrap_or_else(PoisonError::into_inner);
+        let before = unpinned(&pin)?;
+        let granted = set_exactly(&wanted)?;
+        if granted == wanted {
+            let pinned = granted.clone();
+            *pin = Some(MainPin { before, pinned });
+        }
+        granted
+    } else {
+        set_exactly(&wanted)?
+    };
+    if granted == wanted {
+        return Ok(());
+    }
+    Err(Error::CpusUnavailable {
+        cpus: wanted.difference(&granted).copied().map(CpuId).collect(),
+        allowed: process_cpus()?.into_iter().map(CpuId).collect(),
+    })
+}
+
+/// The CPUs on which the calling thread may run, in ascending order.
+pub fn current_thread_cpus() -> Result<Vec<CpuId>, Error> {
+    Ok(read(Thread::Current)?.into_iter().map(CpuId).collect())
+}
+
+/// The CPU on which the calling thread ran a moment ago.
+pub fn current_cpu() -> Option<CpuId> {
+    task::current_cpu().map(CpuId)
+}
+
+/// The CPUs that the process was given, whichever threads have been pinned since.
+pub(crate) fn process_cpus() -> Result<BTreeSet<u32>, Error> {
+    unpinned(&MAIN_PIN.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+fn unpinned(pin: &Option<MainPin>) -> Result<BTreeSet<u32>, Error> {
+    let now = read(Thread::Main)?;
+    // If the mask is not the one we set, someone has moved the process since, and their word counts.
+    Ok(match pin {
+        Some(pin) if pin.pinned == now => pin.before.clone(),
+        _ => now,
+    })
+}
+
+/// Returns the part of `wanted` that the kernel grants, and keeps it only if that is the whole.
+fn set_exactly(wanted: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> {
+    let before = read(Thread::Current)?;
+    match task::set_affinity(wanted) {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => return Ok(BTreeSet::new()),
+        result => result.map_err(Error::system("pin a thread"))?,
+    }
+    let granted = read(Thread::Current)?;
+    if granted != *wanted {
+        task::set_affinity(&before).map_err(Error::system("restore a thread's affinity"))?;
+    }
+    Ok(granted)
+}
+
+fn read(thread: Thread) -> Result<BTreeSet<u32>, Error> {
+    task::affinity(thread).map_err(Error::system("read a thread's affinity"))
+}

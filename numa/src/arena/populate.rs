@@ -1,0 +1,170 @@
+//! Carries out a plan: maps each arena, binds it, and faults in all of its pages.
+
+use std::{io, ops::Range, panic, thread};
+
+use super::{Arena, Backing, HUGE_2M, binding};
+use crate::{
+    CpuId, Error, Topology, pin_current_thread,
+    sys::{
+        mapping::{Advice, Reservation},
+        task,
+    },
+};
+
+/// One call holds the process's mmap lock throughout, so each takes only this much. Less than this
+/// is not worth a thread either.
+const STEP_BYTES: usize = 64 << 20;
+/// This many threads that clear pages saturate a node's memory.
+const THREADS_PER_ARENA: usize = 8;
+
+pub(super) enum Failure {
+    /// The arena of this index did not get its hugepages. Another backing may work.
+    Withheld {
+        arena: usize,
+        cause: io::Error,
+    },
+    Fatal(Error),
+}
+
+pub(super) fn build(topology: &Topology, arenas: &[Arena]) -> Result<Reservation, Failure> {
+    let span = arenas.last().map_or(0, |arena| arena.mapped.end);
+    let pages = arenas.iter().map(|arena| arena.backing.page_bytes());
+    let mut memory = Reservation::new(span, pages.fold(HUGE_2M, usize::max), false)
+        .map_err(|cause| Failure::Fatal(Error::map(span)(cause)))?;
+    for (index, arena) in arenas.iter().enumerate() {
+        prepare(&mut memory, index, arena)?;
+    }
+    // Hugetlb goes first. It is what may fail, and then little work is lost.
+    for hugetlb in [true, false] {
+        let chosen =
+            (0..arenas.len()).filter(|index| arenas[*index].backing.is_hugetlb() == hugetlb);
+        let jobs: Vec<_> = chosen
+            .flat_map(|index| split(topology, index, &arenas[index]))
+            .collect();
+        run(&memory, &jobs)?;
+    }
+    Ok(memory)
+}
+
+fn prepare(memory: &mut Reservation, index: usize, arena: &Arena) -> Result<(), Failure> {
+    let part = &arena.mapped;
+    let withheld = |cause| Failure::Withheld {
+        arena: index,
+        cause,
+    };
+    let fatal = |action| move |cause| Failure::Fatal(Error::System { action, cause });
+    if arena.backing.is_hugetlb() {
+        memory
+            .open_hugetlb(part, arena.backing.page_bytes())
+            .map_err(withheld)?;
+    } else {
+        memory
+            .open(part)
+            .map_err(|cause| Failure::Fatal(Error::map(part.len())(cause)))?;
+    }
+    match arena.backing {
+        Backing::Transparent => memory.advise(part, Advice::Huge).map_err(withheld)?,
+        // Only a kernel without transparent hugepages refuses, and there it is true already.
+        Backing::Small => _ = memory.advise(part, Advice::NotHuge),
+        _ => {}
+    }
+    binding::apply(memory, part, &arena.binding).map_err(fatal("bind memory to a node"))?;
+    // After a fork our next write would copy the page: from under a DMA, or into a hugepage that
+    // does not exist.
+    memory
+        .advise(part, Advice::DontFork)
+        .map_err(fatal("keep memory from child processes"))
+}
+
+/// A part of an arena for one thread to populate.
+struct Job {
+    arena: usize,
+    backing: Backing,
+    part: Range<usize>,
+    cpus: Vec<CpuId>,
+}
+
+fn split(topology: &Topology, index: usize, arena: &Arena) -> Vec<Job> {
+    let allowed = || topology.cpus().iter().filter(|cpu| cpu.allowed);
+    let is_near = |node| arena.binding.nodes().contains(&node);
+    let near = allowed().filter(|cpu| cpu.node.is_some_and(is_near));
+    let mut cpus: Vec<_> = near.map(|cpu| cpu.id).collect();
+    if cpus.is_empty() {
+        cpus.extend(allowed().map(|cpu| cpu.id));
+    }
+    let Range { start, end } = arena.mapped;
+    let threads = cpus.len().clamp(1, THREADS_PER_ARENA);
+    let share = (end - start)
+        .div_ceil(threads)
+        .next_multiple_of(step_bytes(arena.backing));
+    let jobs = (start..end).step_by(share).map(|from| Job {
+        arena: index,
+        backing: arena.backing,
+        part: from..end.min(from + share),
+        cpus: cpus.clone(),
+    });
+    jobs.collect()
+}
+
+fn step_bytes(backing: Backing) -> usize {
+    backing.page_bytes().max(STEP_BYTES)
+}
+
+fn run(memory: &Reservation, jobs: &[Job]) -> Result<(), Failure> {
+    if jobs.iter().map(|job| job.part.len()).sum::<usize>() <= STEP_BYTES {
+        return jobs.iter().try_for_each(|job| job.run(memory));
+    }
+    thread::scope(|scope| {
+        let spawn = |job| {
+            let work = move || {
+                let job: &Job = job;
+                // This is for speed alone: it clears pages from nearby, and sheds the mask of a
+                // caller that is pinned to one CPU.
+                let _ = pin_current_thread(&job.cpus);
+                job.run(memory)
+            };
+            thread::Builder::new()
+                .name("nearpage-fault".into())
+                .spawn_scoped(scope, work)
+        };
+        let threads: Vec<_> = jobs.iter().map(spawn).collect();
+        jobs.iter()
+            .zip(threads)
+            .try_for_each(|(job, thread)| match thread {
+                Ok(thread) => thread
+                    .join()
+                    .unwrap_or_else(|payload| panic::resume_unwind(payload)),
+                Err(_no_more_threads) => job.run(memory),
+            })
+    })
+}
+
+impl Job {
+    fn run(&self, memory: &Reservation) -> Result<(), Failure> {
+        let step = step_bytes(self.backing);
+        (self.part.clone().step_by(step))
+            .try_for_each(|from| self.fault_in(memory, from..self.part.end.min(from + step)))
+            .map_err(|cause| match self.backing.is_hugetlb() {
+                true => Failure::Withheld {
+                    arena: self.arena,
+                    cause,
+                },
+                false => Failure::Fatal(Error::system("populate the pool's memory")(cause)),
+            })
+    }
+
+    fn fault_in(&self, memory: &Reservation, part: Range<usize>) -> io::Result<()> {
+        match memory.advise(&part, Advice::PopulateWrite) {
+            // Linux before 5.14 does not know this advice, and a sandbox may not either.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EPERM)) => {}
+            result => return result,
+        }
+        if self.backing.is_hugetlb() {
+            let mut pages = part.step_by(self.backing.page_bytes());
+            return pages.try_for_each(|offset| memory.touch_through_kernel(offset));
+        }
+        part.step_by(task::page_bytes())
+            .for_each(|offset| memory.touch(offset));
+        Ok(())
+    }
+}

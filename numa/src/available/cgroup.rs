@@ -1,0 +1,102 @@
+//! What the memory limits of cgroups, version 1 or 2, leave to this process.
+
+use std::path::{Component, Path, PathBuf};
+
+use crate::text;
+
+/// The bytes left under the tightest limit, and the file that sets it.
+pub(crate) fn tightest(root: &Path) -> Option<(u64, PathBuf)> {
+    let memberships = text::read(root.join("proc/self/cgroup"))?;
+    let mounts = text::read(root.join("proc/self/mountinfo"))?;
+    let mut limits = Vec::new();
+    for mount in mounts.lines().filter_map(Mount::parse) {
+        let Some(own) = mount.own_cgroup(&memberships) else {
+            continue;
+        };
+        let top = root.join(mount.point.trim_start_matches('/'));
+        for level in own.ancestors() {
+            limits.extend(mount.version.room(&top.join(level)));
+        }
+    }
+    limits.into_iter().min_by_key(|(bytes, _)| *bytes)
+}
+
+#[derive(Clone, Copy)]
+enum Version {
+    One,
+    Two,
+}
+
+impl Version {
+    fn room(self, directory: &Path) -> Option<(u64, PathBuf)> {
+        let stat = text::read(directory.join("memory.stat")).unwrap_or_default();
+        let counter = |key| text::number_after(&stat, key);
+        // A file that reads `max` is no number, and so no limit.
+        let limit = |name| Some((text::read_number(directory.join(name))?, name));
+        let (limits, usage, cache) = match self {
+            Version::One => (
+                // The second covers ancestors that a container cannot see.
+                [
+                    limit("memory.limit_in_bytes"),
+                    counter("hierarchical_memory_limit").zip(Some("memory.limit_in_bytes")),
+                ],
+                "memory.usage_in_bytes",
+                ["total_active_file", "total_inactive_file"],
+            ),
+            Version::Two => (
+                // Past `memory.high` nobody is killed, but without swap the process all but stops.
+                [limit("memory.max"), limit("memory.high")],
+                "memory.current",
+                ["active_file", "inactive_file"],
+            ),
+        };
+        let (limit, name) = limits.into_iter().flatten().min()?;
+        let usage = text::read_number(directory.join(usage)).unwrap_or(0);
+        let held = usage.saturating_sub(cache.into_iter().filter_map(counter).sum());
+        Some((limit.saturating_sub(held), directory.join(name)))
+    }
+}
+
+/// A mounted hierarchy that may limit memory.
+struct Mount {
+    version: Version,
+    /// The cgroup that appears at `point`. In a container it is often not the top one.
+    cgroup: String,
+    point: String,
+}
+
+impl Mount {
+    fn parse(line: &str) -> Option<Mount> {
+        let (place, kind) = line.split_once(" - ")?;
+        let version = match kind.split(' ').collect::<Vec<_>>()[..] {
+            ["cgroup2", ..] => Version::Two,
+            ["cgroup", _, options] if names_memory(options) => Version::One,
+            _ => return None,
+        };
+        let unescape = |path: &str| path.replace("\\040", " ").replace("\\134", "\\");
+        let mut paths = place.split(' ').skip(3).map(unescape);
+        Some(Mount {
+            version,
+            cgroup: paths.next()?,
+            point: paths.next()?,
+        })
+    }
+
+    /// This process's cgroup relative to the mount point, if it can be seen there.
+    fn own_cgroup<'a>(&self, memberships: &'a str) -> Option<&'a Path> {
+        let path = memberships.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            match self.version {
+                Version::One => names_memory(controllers),
+                Version::Two => controllers.is_empty(),
+            }
+            .then_some(path)
+        })?;
+        let path = Path::new(path).strip_prefix(&self.cgroup).ok()?;
+        (!path.components().any(|part| part == Component::ParentDir)).then_some(path)
+    }
+}
+
+fn names_memory(list: &str) -> bool {
+    list.split(',').any(|name| name == "memory")
+}

@@ -1,0 +1,121 @@
+//! What can go wrong, and what to do about it.
+
+use std::{io, path::PathBuf};
+
+use crate::{Backing, CpuId, NodeId, text};
+
+/// A failure. Its first line names the cause, and further lines the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file that describes the machine is missing or malformed.
+    #[error(
+        "cannot read the topology from {}: {reason}\n  fix: name a directory that holds a whole copy of sys/devices/system",
+        path.display()
+    )]
+    Topology {
+        /// The file at fault.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// The hwloc library could not describe the machine.
+    #[error("hwloc cannot describe this machine: {0}\n  fix: read the topology from sysfs instead")]
+    Hwloc(String),
+
+    /// A thread was to run on CPUs that are absent, offline or outside the cpuset.
+    #[error(
+        "cannot pin a thread to CPUs {}: absent, offline or outside this process's cpuset\n  fix: choose among CPUs {}",
+        text::format_list(cpus.iter().map(|cpu| cpu.0)),
+        text::format_list(allowed.iter().map(|cpu| cpu.0))
+    )]
+    CpusUnavailable {
+        /// The CPUs that cannot be had.
+        cpus: Vec<CpuId>,
+        /// The CPUs of the process.
+        allowed: Vec<CpuId>,
+    },
+
+    /// Memory was to be bound to a node where this process cannot allocate.
+    #[error(
+        "cannot bind memory to node {node}: it is absent, has no memory or is closed to this process\n  fix: choose among nodes {}",
+        text::format_list(allowed.iter().map(|node| node.0))
+    )]
+    NodeUnavailable {
+        /// The node that was asked for.
+        node: NodeId,
+        /// The nodes that would do.
+        allowed: Vec<NodeId>,
+    },
+
+    /// More memory was asked for than is free.
+    #[error(
+        "cannot allocate {}: {scope} has {} available\n  fix: ask for a smaller pool\n   or: {remedy}",
+        text::format_bytes(*needed_bytes),
+        text::format_bytes(*available_bytes)
+    )]
+    OutOfMemory {
+        /// What the request takes from `scope`.
+        needed_bytes: u64,
+        /// The most that `scope` would grant.
+        available_bytes: u64,
+        /// What is short: the machine, a cgroup or a node.
+        scope: String,
+        /// How to make more available.
+        remedy: String,
+    },
+
+    /// An explicit [`Backing`] cannot be had.
+    #[error(
+        "cannot back the pool with {}: {reason}\n  fix: {fix}\n   or: choose the memory backing `auto`",
+        backing.description()
+    )]
+    BackingUnavailable {
+        /// The backing that was asked for.
+        backing: Backing,
+        /// Why it cannot be had.
+        reason: String,
+        /// How to get it.
+        fix: String,
+    },
+
+    /// A name that no [`Backing`] has.
+    #[error("unknown memory backing {0:?}\n  fix: use auto, 1g, 2m, thp or small")]
+    UnknownBacking(String),
+
+    /// A request that no machine could meet, such as an empty one.
+    #[error("{0}")]
+    InvalidRequest(&'static str),
+
+    /// The kernel refused address space.
+    #[error(
+        "cannot map {}: {cause}\n  fix: ask for less\n   or: raise `ulimit -v`, `ulimit -d` or vm.max_map_count, or relax vm.overcommit_memory",
+        text::format_bytes(*bytes as u64)
+    )]
+    Map {
+        /// The size of the mapping.
+        bytes: usize,
+        /// The kernel's answer.
+        cause: io::Error,
+    },
+
+    /// Some other system call failed.
+    #[error("cannot {action}: {cause}")]
+    System {
+        /// What was being done.
+        action: &'static str,
+        /// The kernel's answer.
+        cause: io::Error,
+    },
+}
+
+impl Error {
+    pub(crate) fn system(action: &'static str) -> impl FnOnce(io::Error) -> Error {
+        move |cause| Error::System { action, cause }
+    }
+
+    pub(crate) fn map(bytes: usize) -> impl FnOnce(io::Error) -> Error {
+        move |cause| Error::Map { bytes, cause }
+    }
+}

@@ -1,0 +1,208 @@
+//! The shape of a machine: CPUs, cores, sockets, nodes and the distances between nodes.
+
+mod homes;
+mod sysfs;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
+
+pub use homes::Home;
+
+use crate::{CpuId, Error, NodeId, affinity, sys::task, text};
+
+/// What firmware reports for a node's own memory, and Linux assumes for any other.
+const LOCAL_DISTANCE: u32 = 10;
+const REMOTE_DISTANCE: u32 = 20;
+
+/// An online hardware thread.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cpu {
+    /// The kernel's number for it.
+    pub id: CpuId,
+    /// Its physical core, shared with its SMT siblings. Dense, and unique over the machine.
+    pub core: u32,
+    /// The kernel's number for its package. These may have gaps.
+    pub socket: u32,
+    /// Its node, unless no online node lists it.
+    pub node: Option<NodeId>,
+    /// Whether the process may run there.
+    pub allowed: bool,
+}
+
+/// An online NUMA node. It may lack CPUs or memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    /// The kernel's number for it.
+    pub id: NodeId,
+    /// Its online CPUs, allowed or not, in ascending order.
+    pub cpus: Vec<CpuId>,
+    /// All of its memory, free or not.
+    pub memory_bytes: u64,
+    /// Whether the process may allocate there.
+    pub allowed: bool,
+}
+
+/// A snapshot of a machine, which has at least one CPU and one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topology {
+    cpus: Vec<Cpu>,
+    nodes: Vec<Node>,
+    /// Only the distances that differ from the defaults, so that equal machines compare equal.
+    distances: BTreeMap<(NodeId, NodeId), u32>,
+    is_this_machine: bool,
+}
+
+impl Topology {
+    /// Reads this machine. Where sysfs shows no nodes, or is not mounted, there is one node.
+    ///
+    /// The allowed CPUs are those of the process, as `taskset` or a cpuset gave them, whatever
+    /// [`pin_current_thread`](crate::pin_current_thread) has done since. The allowed nodes follow
+    /// the cpuset and `numactl --membind`.
+    pub fn detect() -> Result<Topology, Error> {
+        let cpus = affinity::process_cpus()?;
+        let nodes = allowed_nodes();
+        let only_node = nodes.as_ref().and_then(|nodes| nodes.first().copied());
+        let only_node = (
+            NodeId(only_node.unwrap_or(0)),
+            task::physical_memory_bytes(),
+        );
+        let topology = sysfs::read_live(Path::new("/"), &cpus, only_node);
+        Ok(topology.confined(&cpus, nodes.as_ref()))
+    }
+
+    /// Reads a copy of another machine's `/`, which must hold `sys/devices/system`.
+    /// All of its CPUs and all of its memory count as allowed.
+    pub fn from_sysfs(root: &Path) -> Result<Topology, Error> {
+        sysfs::read_copy(root)
+    }
+
+    /// An imaginary machine with one socket and 64 GiB for each node. CPUs are numbered as on a
+    /// Xeon: the first thread of every core, then the second. A count of zero is taken as one.
+    pub fn simulated(nodes: u32, cores_per_node: u32, threads_per_core: u32) -> Topology {
+        let (nodes, cores_per_node) = (nodes.max(1), cores_per_node.max(1));
+        let cores = nodes * cores_per_node;
+        let cpus = (0..cores * threads_per_core.max(1)).map(|id| {
+            let core = id % cores;
+            let node = core / cores_per_node;
+            Cpu {
+                id: CpuId(id),
+                core,
+                socket: node,
+                node: Some(NodeId(node)),
+                allowed: true,
+            }
+        });
+        let memory = (0..nodes).map(|id| (NodeId(id), 64 << 30));
+        Topology::assemble(cpus.collect(), memory.collect(), BTreeMap::new())
+    }
+
+    /// The same machine, where a CPU is allowed only if it was before and is among `cpus`.
+    pub fn restricted_to(&self, cpus: &[CpuId]) -> Topology {
+        let cpus: BTreeSet<_> = cpus.iter().collect();
+        let mut topology = self.clone();
+        for cpu in &mut topology.cpus {
+            cpu.allowed &= cpus.contains(&cpu.id);
+        }
+        topology
+    }
+
+    /// False for copies and simulations, whose ids must not be used to pin or to bind.
+    pub fn is_this_machine(&self) -> bool {
+        self.is_this_machine
+    }
+
+    /// The online CPUs, allowed or not, by ascending id.
+    pub fn cpus(&self) -> &[Cpu] {
+        &self.cpus
+    }
+
+    /// The online nodes, allowed or not, by ascending id.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// How many sockets have an online CPU.
+    pub fn sockets(&self) -> usize {
+        let sockets: BTreeSet<_> = self.cpus.iter().map(|cpu| cpu.socket).collect();
+        sockets.len()
+    }
+
+    /// How many physical cores have an online CPU.
+    pub fn cores(&self) -> usize {
+        let cores: BTreeSet<_> = self.cpus.iter().map(|cpu| cpu.core).collect();
+        cores.len()
+    }
+
+    /// The relative cost for a CPU of `a` to reach memory of `b`. Where firmware does not say, it
+    /// is 10 within a node and 20 between two.
+    pub fn distance(&self, a: NodeId, b: NodeId) -> u32 {
+        let known = self.distances.get(&(a, b)).copied();
+        known.unwrap_or(default_distance(a, b))
+    }
+
+    /// Puts any source's findings in one form. On entry, `core` is any number that siblings share.
+    fn assemble(
+        mut cpus: Vec<Cpu>,
+        memory_bytes: BTreeMap<NodeId, u64>,
+        mut distances: BTreeMap<(NodeId, NodeId), u32>,
+    ) -> Topology {
+        cpus.sort_by_key(|cpu| cpu.id);
+        let mut cores = BTreeMap::new();
+        for cpu in &mut cpus {
+            let next = cores.len() as u32;
+            cpu.core = *cores.entry((cpu.socket, cpu.core)).or_insert(next);
+        }
+        distances.retain(|(a, b), distance| {
+            *distance != default_distance(*a, *b) && memory_bytes.contains_key(b)
+        });
+        let any_memory = memory_bytes.values().any(|bytes| *bytes > 0);
+        let nodes = memory_bytes.into_iter().map(|(id, memory_bytes)| {
+            let own = cpus.iter().filter(|cpu| cpu.node == Some(id));
+            Node {
+                id,
+                cpus: own.map(|cpu| cpu.id).collect(),
+                memory_bytes,
+                // No memory anywhere only means that the sizes are unknown.
+                allowed: memory_bytes > 0 || !any_memory,
+            }
+        });
+        Topology {
+            nodes: nodes.collect(),
+            cpus,
+            distances,
+            is_this_machine: false,
+        }
+    }
+
+    /// Marks this as the running machine, of which the process may use the given part.
+    fn confined(mut self, cpus: &BTreeSet<u32>, nodes: Option<&BTreeSet<u32>>) -> Topology {
+        for cpu in &mut self.cpus {
+            cpu.allowed = cpus.contains(&cpu.id.0);
+        }
+        for node in &mut self.nodes {
+            node.allowed &= nodes.is_none_or(|nodes| nodes.contains(&node.id.0));
+        }
+        self.is_this_machine = true;
+        self
+    }
+}
+
+fn default_distance(a: NodeId, b: NodeId) -> u32 {
+    if a == b {
+        LOCAL_DISTANCE
+    } else {
+        REMOTE_DISTANCE
+    }
+}
+
+/// The nodes that the cpuset and the memory policy leave us, if the kernel says.
+pub(crate) fn allowed_nodes() -> Option<BTreeSet<u32>> {
+    let cpuset = text::read("/proc/self/status")
+        .and_then(|status| text::parse_list(text::word_after(&status, "Mems_allowed_list:")?));
+    match (cpuset, task::bound_nodes()) {
+        (Some(cpuset), Some(bound)) if !cpuset.is_disjoint(&bound) => Some(&cpuset & &bound),
+        (cpuset, bound) => cpuset.or(bound),
+    }
+}
