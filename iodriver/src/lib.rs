@@ -1,1 +1,74 @@
-//! iodriver
+//! Storage devices and their per-thread I/O queues. This crate knows nothing of pages.
+//!
+//! A [`Storage`] is the set of devices under one volume. Each thread asks it for a [`Queue`],
+//! submits vectored reads, writes and flushes, and polls for their completions. [`Blocking`] is a
+//! safe face for the occasional transfer.
+//!
+//! ```
+//! use nearpage_iodriver::{Blocking, Driver};
+//!
+//! let directory = tempfile::tempdir()?;
+//! let storage = nearpage_iodriver::open(&[directory.path().join("data")], Driver::Auto)?;
+//! storage.lock()?;
+//! storage.allocate(0, 0, 1 << 20)?;
+//!
+//! let mut io = Blocking::new(&*storage)?;
+//! io.write(0, 8192, &[7; 4096])?;
+//! io.flush(0)?;
+//! let mut block = [0; 4096];
+//! io.read(0, 8192, &mut block)?;
+//! assert_eq!(block, [7; 4096]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Limits
+//!
+//! - Linux 5.10 or later.
+//! - Requests are not ordered. A flush covers the writes that completed before it was submitted.
+//! - Once a flush of a file has failed, every later one fails too, until the file is opened again.
+//!   The kernel tells only one of two overlapping flushes, so a caller must not act on the success
+//!   of one while another of the same device is outstanding.
+//! - The `sync` and `memory` drivers do their work inside [`Queue::poll`], one request at a time.
+//! - A queue cannot be used in the child of a `fork`.
+
+mod blocking;
+mod dispatch;
+mod driver;
+mod error;
+mod file;
+mod memory;
+mod queue;
+mod storage;
+mod sys;
+mod uring;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use blocking::Blocking;
+pub use driver::{Driver, Granted};
+pub use error::Error;
+pub use memory::{FaultTarget, MemoryStorage};
+pub use queue::{Completion, Operation, Queue, Request, Segment, Wait};
+pub use storage::{DeviceInfo, Storage};
+
+/// The size and alignment that every device accepts.
+const BLOCK_BYTES: usize = 4096;
+
+/// Opens the files at `paths` as the devices of one volume, without locking or writing to them.
+///
+/// If no path holds data (each is missing or empty), the missing ones are created and their
+/// directory is synced. [`Driver::Memory`] ignores the names and gives one empty device for each
+/// path, and at least one.
+///
+/// # Errors
+///
+/// [`Error::Missing`] if some paths hold data and another does not exist, [`Error::Duplicate`] or
+/// [`Error::NotAFile`] for a bad path, and [`Error::UringUnavailable`] if [`Driver::Uring`] cannot
+/// be had. A failed call leaves no new file behind.
+pub fn open(paths: &[PathBuf], driver: Driver) -> Result<Arc<dyn Storage>, Error> {
+    Ok(match driver {
+        Driver::Memory => Arc::new(MemoryStorage::new(paths.len().max(1))),
+        _ => Arc::new(file::FileStorage::open(paths, driver)?),
+    })
+}

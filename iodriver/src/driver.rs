@@ -1,0 +1,82 @@
+//! What can be asked for, and the record of what was given.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::{Mutex, PoisonError};
+
+use crate::Error;
+
+/// How requests reach the devices.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Driver {
+    /// `Uring` where the system allows it, and otherwise `Sync`.
+    #[default]
+    Auto,
+    /// io_uring with registered files and buffers.
+    Uring,
+    /// `preadv` and `pwritev`, for containers that forbid io_uring.
+    Sync,
+    /// RAM: see [`MemoryStorage`](crate::MemoryStorage).
+    Memory,
+}
+
+impl fmt::Display for Driver {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Auto => "auto",
+            Self::Uring => "uring",
+            Self::Sync => "sync",
+            Self::Memory => "memory",
+        })
+    }
+}
+
+impl FromStr for Driver {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        [Self::Auto, Self::Uring, Self::Sync, Self::Memory]
+            .into_iter()
+            .find(|driver| driver.to_string() == name)
+            .ok_or_else(|| Error::UnknownDriver { name: name.into() })
+    }
+}
+
+/// What a [`Storage`](crate::Storage) really runs on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Granted {
+    /// The driver in use, never [`Driver::Auto`].
+    pub driver: Driver,
+    /// Whether every device is a file that bypasses the kernel's page cache.
+    pub direct: bool,
+    /// Whether queues made from now on use registered memory.
+    pub registered_buffers: bool,
+    /// A sentence for each step down: what was wanted, what was granted and why.
+    pub fallbacks: Vec<String>,
+}
+
+/// The steps down of one storage, each kept and logged once.
+#[derive(Debug, Default)]
+pub(crate) struct Fallbacks(Mutex<Vec<String>>);
+
+impl Fallbacks {
+    pub fn report(&self, wanted: &str, granted: &str, why: impl fmt::Display) {
+        let sentence = format!("wanted {wanted}, granted {granted}: {why}");
+        let mut sentences = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if !sentences.contains(&sentence) {
+            sentences.push(sentence.clone());
+            // A subscriber may ask what was granted.
+            drop(sentences);
+            tracing::warn!("{sentence}");
+        }
+    }
+
+    pub fn list(&self) -> Vec<String> {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+}

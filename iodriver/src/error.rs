@@ -1,0 +1,158 @@
+//! Errors that name the operation, the device, the cause and the fix.
+
+use std::io;
+
+/// A failure to open, size or use a device. The message includes the cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Some devices hold data and this one does not exist.
+    #[error(
+        "cannot open {device}: it does not exist, but the volume's other devices hold data\n  \
+         fix: restore the file, or correct its path"
+    )]
+    Missing {
+        /// The path that does not exist.
+        device: String,
+    },
+    /// Someone else holds the device's lock.
+    #[error(
+        "cannot lock {device}: it is in use by another process, or already open in this one\n  \
+         fix: close it there first"
+    )]
+    Locked {
+        /// The device in use.
+        device: String,
+    },
+    /// There is no space.
+    #[error("cannot find {bytes} bytes of space for {device}: {source}\n  fix: {}", space_fix(.source))]
+    #[non_exhaustive]
+    Full {
+        /// The device that could not grow.
+        device: String,
+        /// How much was asked for.
+        bytes: u64,
+        /// Which limit was met.
+        source: io::Error,
+    },
+    /// The system refused or failed an operation.
+    #[error("cannot {operation} {device}: {source}{}", hint(.source))]
+    Io {
+        /// What was being done, as a verb.
+        operation: &'static str,
+        /// What it was done to.
+        device: String,
+        /// The cause.
+        source: io::Error,
+    },
+    /// Two paths lead to one file.
+    #[error(
+        "cannot open {device}: it is the same file as {first}\n  fix: name each file only once"
+    )]
+    Duplicate {
+        /// The later path.
+        device: String,
+        /// The earlier path.
+        first: String,
+    },
+    /// A path leads to something other than a regular file.
+    #[error("cannot open {device}: it is {kind}\n  fix: name a regular file, or one to be created")]
+    NotAFile {
+        /// The path.
+        device: String,
+        /// What is there, such as "a directory".
+        kind: &'static str,
+    },
+    /// The list of paths is empty.
+    #[error("cannot open a volume without a path\n  fix: name a file, or use the memory driver")]
+    NoPaths,
+    /// A device index is out of range.
+    #[error("there is no device {index}: the volume has {devices}")]
+    NoSuchDevice {
+        /// The index given.
+        index: usize,
+        /// How many devices there are.
+        devices: usize,
+    },
+    /// [`Driver::Uring`](crate::Driver::Uring) was asked for and cannot be had.
+    #[error(
+        "cannot set up io_uring: {source}\n  fix: {}\n   or: choose the driver auto or sync",
+        uring_fix(.source)
+    )]
+    UringUnavailable {
+        /// The kernel's answer.
+        source: io::Error,
+    },
+    /// A string names no driver.
+    #[error("there is no driver named {name:?}\n  fix: choose auto, uring, sync or memory")]
+    UnknownDriver {
+        /// The string.
+        name: String,
+    },
+}
+
+impl Error {
+    pub(crate) fn io(operation: &'static str, device: &str, source: io::Error) -> Self {
+        Self::Io {
+            operation,
+            device: device.into(),
+            source,
+        }
+    }
+
+    /// For an operation that takes `bytes` of space, and so may find the device full.
+    pub(crate) fn growing(
+        operation: &'static str,
+        device: &str,
+        bytes: u64,
+        source: io::Error,
+    ) -> Self {
+        match source.raw_os_error() {
+            Some(libc::ENOSPC | libc::EDQUOT | libc::EFBIG) => Self::Full {
+                device: device.into(),
+                bytes,
+                source,
+            },
+            _ => Self::io(operation, device, source),
+        }
+    }
+}
+
+pub(crate) fn device_at<T>(devices: &[T], index: usize) -> Result<&T, Error> {
+    devices.get(index).ok_or(Error::NoSuchDevice {
+        index,
+        devices: devices.len(),
+    })
+}
+
+fn space_fix(source: &io::Error) -> &'static str {
+    match source.raw_os_error() {
+        Some(libc::EDQUOT) => "raise the disk quota, or delete files that count against it",
+        Some(libc::EFBIG) => "raise `ulimit -f`, or use a filesystem that allows larger files",
+        Some(libc::ENOMEM) => "free some memory, or keep the data in a file",
+        _ => "free some space, or use a larger device",
+    }
+}
+
+fn hint(source: &io::Error) -> &'static str {
+    match source.raw_os_error() {
+        Some(libc::EMFILE) => "\n  fix: raise `ulimit -n`",
+        Some(libc::ENFILE) => "\n  fix: raise the sysctl fs.file-max",
+        Some(libc::ENOENT) => "\n  fix: create its directory first",
+        Some(libc::EACCES) => {
+            "\n  fix: give this user read and write access to it and its directory"
+        }
+        Some(libc::EROFS) => "\n  fix: use a filesystem that is mounted for writing",
+        _ => "",
+    }
+}
+
+pub(crate) fn uring_fix(source: &io::Error) -> &'static str {
+    match source.raw_os_error() {
+        Some(libc::ENOMEM) => "raise `ulimit -l`, which rings count against",
+        Some(libc::EPERM | libc::EACCES) => {
+            "allow the io_uring calls in the seccomp profile, and set the sysctl kernel.io_uring_disabled to 0"
+        }
+        _ => "use Linux 5.10 or later, built with io_uring and not filtering its calls",
+    }
+}

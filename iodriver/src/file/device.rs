@@ -1,0 +1,101 @@
+//! One open file, and whether its I/O is direct.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::driver::Fallbacks;
+use crate::{BLOCK_BYTES, DeviceInfo, sys};
+
+#[repr(C, align(4096))]
+struct Aligned([u8; BLOCK_BYTES]);
+
+#[derive(Debug)]
+pub(super) struct FileDevice {
+    pub info: DeviceInfo,
+    pub file: File,
+    /// Held while the length changes, so that undoing a failed growth cuts off nobody else's.
+    pub resizing: Mutex<()>,
+    /// The error of the first flush that failed.
+    pub failed_flush: OnceLock<String>,
+    pub fallbacks: Arc<Fallbacks>,
+    direct: AtomicBool,
+}
+
+impl FileDevice {
+    pub fn new(name: String, file: File, fallbacks: Arc<Fallbacks>) -> Self {
+        let alignment = make_direct(&file);
+        let device = Self {
+            info: DeviceInfo::new(name, *alignment.as_ref().unwrap_or(&(BLOCK_BYTES as u32))),
+            file,
+            resizing: Mutex::new(()),
+            failed_flush: OnceLock::new(),
+            fallbacks,
+            direct: AtomicBool::new(true),
+        };
+        match alignment {
+            Ok(_) => device.probe(),
+            Err(why) => device.note_buffered(&why),
+        }
+        device
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.direct.load(Ordering::Acquire)
+    }
+
+    pub fn size(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    /// An empty file proves nothing here, and shows its refusal at the first transfer instead.
+    fn probe(&self) {
+        if let Err(error) = self.file.read_at(&mut Aligned([0; BLOCK_BYTES]).0, 0) {
+            self.step_down(&error);
+        }
+    }
+
+    /// Takes the error of an aligned, direct transfer. If it is a refusal of direct I/O, switches
+    /// to buffered and returns true: the transfer should be tried again.
+    pub fn step_down(&self, error: &io::Error) -> bool {
+        let refused = error.raw_os_error() == Some(libc::EINVAL)
+            && sys::set_direct(&self.file, false).is_ok();
+        if refused {
+            self.note_buffered("its filesystem accepts O_DIRECT and then refuses the transfers");
+        }
+        refused
+    }
+
+    fn note_buffered(&self, why: &str) {
+        // The caller reads ahead for itself, and knows better when not to.
+        sys::disable_readahead(&self.file);
+        self.fallbacks.report(
+            &format!("direct I/O on {}", self.info.name),
+            "buffered I/O",
+            why,
+        );
+        self.direct.store(false, Ordering::Release);
+    }
+}
+
+/// Gives the alignment that direct I/O needs, or the reason that there is none.
+fn make_direct(file: &File) -> Result<u32, String> {
+    if sys::is_on_tmpfs(file) {
+        // It accepts the flag since Linux 6.6, and ignores it.
+        return Err("it is on tmpfs, which lives in the page cache".into());
+    }
+    let alignment = sys::direct_alignment(file).unwrap_or(BLOCK_BYTES as u32);
+    if alignment == 0 {
+        return Err("its filesystem cannot do direct I/O on this file".into());
+    }
+    if alignment > BLOCK_BYTES as u32 || !alignment.is_power_of_two() {
+        return Err(format!(
+            "direct I/O there needs an alignment of {alignment} bytes"
+        ));
+    }
+    sys::set_direct(file, true)
+        .map_err(|error| format!("its filesystem refuses O_DIRECT: {error}"))?;
+    Ok(alignment)
+}

@@ -1,0 +1,94 @@
+//! What a file needs around any transport: no write that would raise `SIGXFSZ`, a step down when
+//! direct I/O is refused, and no successful flush after a failed one.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::sync::Arc;
+
+use super::device::FileDevice;
+use crate::Wait;
+use crate::dispatch::{Kind, Outcome, Transfer, Transport};
+use crate::sys::{self, errno};
+
+#[derive(Debug)]
+pub(super) struct Guard<T> {
+    inner: T,
+    files: Arc<[FileDevice]>,
+    size_limit: u64,
+    /// For each slot, whether its request may still be refused for being direct. A whole batch is
+    /// refused together, and only the first of it finds the file still direct.
+    direct: Vec<bool>,
+}
+
+impl<T> Guard<T> {
+    pub fn new(inner: T, files: Arc<[FileDevice]>) -> Self {
+        Self {
+            inner,
+            files,
+            size_limit: sys::file_size_limit(),
+            direct: Vec::new(),
+        }
+    }
+
+    fn review(&mut self, transfer: &Transfer, outcome: &mut Outcome) {
+        let device = &self.files[transfer.device];
+        match (transfer.kind, &outcome.result) {
+            // The kernel reports lost writes once, and then calls their pages clean.
+            (Kind::Flush, Ok(_)) => {
+                if let Some(first) = device.failed_flush.get() {
+                    let why = format!("an earlier flush failed, so writes may be lost: {first}");
+                    outcome.result = Err(io::Error::other(why));
+                }
+            }
+            (Kind::Flush, Err(error)) if error.kind() != io::ErrorKind::Interrupted => {
+                device.failed_flush.get_or_init(|| error.to_string());
+            }
+            (Kind::Read | Kind::Write, Err(error)) => {
+                // After a short transfer the misalignment may be our own.
+                let aligned = transfer.offset.is_multiple_of(device.info.alignment.into());
+                if self.direct[outcome.slot] && aligned && device.step_down(error) {
+                    self.direct[outcome.slot] = false;
+                    outcome.result = Err(errno(libc::EAGAIN));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+impl<T: Transport> Transport for Guard<T> {
+    fn depth(&self) -> usize {
+        self.inner.depth()
+    }
+
+    unsafe fn admit(&mut self, slot: usize, transfer: &Transfer) -> io::Result<()> {
+        let end = transfer.offset + transfer.bytes as u64;
+        if transfer.kind == Kind::Write && end > self.size_limit {
+            self.size_limit = sys::file_size_limit();
+            if end > self.size_limit {
+                return Err(errno(libc::EFBIG));
+            }
+        }
+        if slot >= self.direct.len() {
+            self.direct.resize(slot + 1, false);
+        }
+        self.direct[slot] = self.files[transfer.device].is_direct();
+        // SAFETY: our caller's promise is the same.
+        unsafe { self.inner.admit(slot, transfer) }
+    }
+
+    unsafe fn run(
+        &mut self,
+        start: &[usize],
+        transfers: &[Transfer],
+        wait: Wait,
+        outcomes: &mut Vec<Outcome>,
+    ) {
+        let before = outcomes.len();
+        // SAFETY: our caller's promise is the same.
+        unsafe { self.inner.run(start, transfers, wait, outcomes) };
+        for outcome in &mut outcomes[before..] {
+            self.review(&transfers[outcome.slot], outcome);
+        }
+    }
+}

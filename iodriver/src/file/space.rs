@@ -1,0 +1,113 @@
+//! Growing, shrinking and punching a file.
+
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::PoisonError;
+
+use super::device::FileDevice;
+use crate::BLOCK_BYTES;
+use crate::sys::{self, errno};
+
+/// The smallest `fallocate` worth retrying, and the size of a write of zeros.
+const STEP_BYTES: usize = 1 << 20;
+
+pub(super) fn allocate(device: &FileDevice, offset: u64, bytes: u64) -> io::Result<()> {
+    if bytes == 0 {
+        return Ok(());
+    }
+    let end = offset
+        .checked_add(bytes)
+        .filter(|&end| end <= sys::file_size_limit())
+        .ok_or(errno(libc::EFBIG))?;
+    let _resizing = device
+        .resizing
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner);
+    let size = device.size()?;
+    // ext4 would fill the filesystem, for everyone, before it gave the same answer.
+    if sys::free_bytes(&device.file).is_some_and(|free| end.saturating_sub(size.max(offset)) > free)
+    {
+        return Err(errno(libc::ENOSPC));
+    }
+    let result = reserve(device, offset..end);
+    if result.is_err()
+        && end > size
+        && let Err(error) = device.file.set_len(size)
+    {
+        tracing::warn!(
+            "cannot give back the space that {} took: {error}",
+            device.info.name
+        );
+    }
+    result
+}
+
+/// XFS can refuse a large `fallocate` with space left, so only a failed write proves it full.
+fn reserve(device: &FileDevice, mut range: Range<u64>) -> io::Result<()> {
+    let mut step = range.end - range.start;
+    while !range.is_empty() {
+        step = step.min(range.end - range.start);
+        let Err(error) = sys::fallocate(&device.file, 0, range.start, step) else {
+            range.start += step;
+            continue;
+        };
+        match error.raw_os_error() {
+            Some(libc::ENOSPC) if step > STEP_BYTES as u64 => {
+                step = (step / 2).next_multiple_of(BLOCK_BYTES as u64)
+            }
+            Some(libc::ENOSPC | libc::EOPNOTSUPP | libc::ENOSYS | libc::EINVAL) => {
+                write_zeros(device, range)?;
+                let wanted = format!("fallocate on {}", device.info.name);
+                device
+                    .fallbacks
+                    .report(&wanted, "growth by writing zeros", error);
+                break;
+            }
+            _ => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+fn write_zeros(device: &FileDevice, range: Range<u64>) -> io::Result<()> {
+    let aligned = (range.start | range.end).is_multiple_of(device.info.alignment.into());
+    let buffer = vec![0; STEP_BYTES + BLOCK_BYTES];
+    let buffer = &buffer[buffer.as_ptr().align_offset(BLOCK_BYTES)..];
+    for offset in range.clone().step_by(STEP_BYTES) {
+        let zeros = &buffer[..(range.end - offset).min(STEP_BYTES as u64) as usize];
+        let direct = device.is_direct();
+        match device.file.write_all_at(zeros, offset) {
+            Err(error) if direct && aligned && device.step_down(&error) => {
+                device.file.write_all_at(zeros, offset)?
+            }
+            result => result?,
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn deallocate(device: &FileDevice, offset: u64, bytes: u64) -> io::Result<bool> {
+    let bytes = bytes.min(device.size()?.saturating_sub(offset));
+    if bytes == 0 {
+        return Ok(true);
+    }
+    let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+    match sys::fallocate(&device.file, mode, offset, bytes) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::ENOSYS)) => {
+            Ok(false)
+        }
+        result => result.map(|()| true),
+    }
+}
+
+pub(super) fn truncate(device: &FileDevice, bytes: u64) -> io::Result<()> {
+    let _resizing = device
+        .resizing
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner);
+    if bytes > sys::file_size_limit().min(i64::MAX as u64) && bytes > device.size()? {
+        return Err(errno(libc::EFBIG));
+    }
+    device.file.set_len(bytes)
+}

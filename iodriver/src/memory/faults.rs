@@ -1,0 +1,87 @@
+//! Failures on request.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::sys::errno;
+
+/// The operations that a fault of a [`MemoryStorage`](crate::MemoryStorage) applies to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FaultTarget {
+    /// Read requests.
+    Read,
+    /// Write requests.
+    Write,
+    /// Flush requests.
+    Flush,
+    /// Calls of [`Storage::allocate`](crate::Storage::allocate).
+    Allocate,
+}
+
+#[derive(Debug)]
+pub(super) struct Fault {
+    pub target: FaultTarget,
+    pub errno: i32,
+    /// Which operation from now fails, counting from 1. Without it, all do.
+    pub countdown: Option<u64>,
+}
+
+#[derive(Debug, Default)]
+struct Plan {
+    faults: Vec<Fault>,
+    injected: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Faults {
+    /// Whether there are any, so that healthy devices take no lock.
+    armed: AtomicBool,
+    plan: Mutex<Plan>,
+}
+
+impl Faults {
+    fn plan(&self) -> MutexGuard<'_, Plan> {
+        self.plan.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn add(&self, fault: Fault) {
+        let mut plan = self.plan();
+        plan.faults.push(fault);
+        self.armed.store(true, Ordering::Relaxed);
+    }
+
+    pub fn clear(&self) {
+        let mut plan = self.plan();
+        plan.faults.clear();
+        self.armed.store(false, Ordering::Relaxed);
+    }
+
+    pub fn injected(&self) -> u64 {
+        self.plan().injected
+    }
+
+    /// Counts one operation, and fails if it is to.
+    pub fn check(&self, target: FaultTarget) -> io::Result<()> {
+        if !self.armed.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let mut plan = self.plan();
+        let mut result = Ok(());
+        for fault in plan
+            .faults
+            .iter_mut()
+            .filter(|fault| fault.target == target)
+        {
+            fault.countdown = fault.countdown.map(|count| count - 1);
+            if matches!(fault.countdown, None | Some(0)) {
+                result = Err(errno(fault.errno));
+            }
+        }
+        plan.faults.retain(|fault| fault.countdown != Some(0));
+        plan.injected += u64::from(result.is_err());
+        self.armed.store(!plan.faults.is_empty(), Ordering::Relaxed);
+        result
+    }
+}

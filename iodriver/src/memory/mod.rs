@@ -1,0 +1,190 @@
+//! The `memory` driver.
+
+mod device;
+mod faults;
+mod ram;
+mod transport;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nearpage_numa::Arenas;
+
+use crate::dispatch::{Dispatcher, clamp_depth};
+use crate::error::device_at;
+use crate::{BLOCK_BYTES, DeviceInfo, Driver, Error, Granted, Queue, Storage};
+use device::MemoryDevice;
+pub use faults::FaultTarget;
+use faults::{Fault, Faults};
+use transport::MemoryTransport;
+
+/// Devices in RAM, for measuring the software alone and for testing how it meets failures.
+///
+/// Clones share the data, the lock and the faults, so a test can close an engine and open another on
+/// the same devices. Reads and writes within a device's length store to nothing that threads share,
+/// unless a fault is set. Space takes real memory when it is allocated, and more than the system has
+/// available is [`Error::Full`].
+///
+/// ```
+/// use nearpage_iodriver::{Blocking, FaultTarget, MemoryStorage};
+///
+/// let storage = MemoryStorage::new(1);
+/// let mut io = Blocking::new(&storage)?;
+/// storage.fail_nth(FaultTarget::Write, 2, libc::EIO);
+/// assert!(io.write(0, 0, &[1; 4096]).is_ok());
+/// assert!(io.write(0, 0, &[2; 4096]).is_err());
+/// assert!(io.write(0, 0, &[3; 4096]).is_ok());
+/// # Ok::<(), nearpage_iodriver::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct MemoryStorage(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    devices: Vec<MemoryDevice>,
+    infos: Vec<DeviceInfo>,
+    locked: AtomicBool,
+    check_writes: AtomicBool,
+    faults: Faults,
+}
+
+impl MemoryStorage {
+    /// Makes empty devices that grow for as long as there is memory.
+    pub fn new(devices: usize) -> Self {
+        Self::with_capacity(devices, u64::MAX)
+    }
+
+    /// Makes empty devices that are full at a length of `bytes_each`.
+    pub fn with_capacity(devices: usize, bytes_each: u64) -> Self {
+        let info = |index| DeviceInfo::new(format!("memory:{index}"), BLOCK_BYTES as u32);
+        Self(Arc::new(Shared {
+            devices: (0..devices)
+                .map(|_| MemoryDevice::new(bytes_each))
+                .collect(),
+            infos: (0..devices).map(info).collect(),
+            locked: AtomicBool::new(false),
+            check_writes: AtomicBool::new(false),
+            faults: Faults::default(),
+        }))
+    }
+
+    /// While on, a write whose buffer differs between its submission and its completion fails with
+    /// [`io::ErrorKind::InvalidData`].
+    pub fn check_write_buffers(&self, on: bool) {
+        self.0.check_writes.store(on, Ordering::Relaxed);
+    }
+
+    /// Fails the `nth` such operation from now with `errno`, counting from 1 over all devices and
+    /// queues. A request counts when it is polled, and a failed one changes nothing. `EINTR` and
+    /// `EAGAIN` are retried as a file's would be.
+    ///
+    /// # Panics
+    ///
+    /// If `nth` is 0.
+    pub fn fail_nth(&self, target: FaultTarget, nth: u64, errno: i32) {
+        assert!(nth > 0, "operations are counted from 1");
+        self.0.faults.add(Fault {
+            target,
+            errno,
+            countdown: Some(nth),
+        });
+    }
+
+    /// Fails every such operation with `errno`, until [`clear_faults`](Self::clear_faults).
+    pub fn fail_all(&self, target: FaultTarget, errno: i32) {
+        self.0.faults.add(Fault {
+            target,
+            errno,
+            countdown: None,
+        });
+    }
+
+    /// Withdraws every fault.
+    pub fn clear_faults(&self) {
+        self.0.faults.clear();
+    }
+
+    /// How many operations faults have failed so far. A test that fails the Nth operation for every
+    /// N is done when this no longer rises.
+    pub fn faults_injected(&self) -> u64 {
+        self.0.faults.injected()
+    }
+
+    fn growth_error(
+        &self,
+        operation: &'static str,
+        device: usize,
+        bytes: u64,
+        source: io::Error,
+    ) -> Error {
+        let name = &self.0.infos[device].name;
+        match source.raw_os_error() {
+            Some(libc::ENOMEM) => Error::Full {
+                device: name.clone(),
+                bytes,
+                source,
+            },
+            _ => Error::growing(operation, name, bytes, source),
+        }
+    }
+}
+
+#[allow(unsafe_code)]
+// SAFETY: every queue is a `Dispatcher`, whose transport has finished a copy when it reports it.
+unsafe impl Storage for MemoryStorage {
+    fn devices(&self) -> &[DeviceInfo] {
+        &self.0.infos
+    }
+
+    fn granted(&self) -> Granted {
+        Granted {
+            driver: Driver::Memory,
+            direct: false,
+            registered_buffers: false,
+            fallbacks: Vec::new(),
+        }
+    }
+
+    fn lock(&self) -> Result<(), Error> {
+        let first = device_at(&self.0.infos, 0)?;
+        if self.0.locked.swap(true, Ordering::Acquire) {
+            return Err(Error::Locked {
+                device: first.name.clone(),
+            });
+        }
+        Ok(())
+    }
+
+    fn unlock(&self) {
+        self.0.locked.store(false, Ordering::Release);
+    }
+
+    fn size(&self, device: usize) -> Result<u64, Error> {
+        Ok(device_at(&self.0.devices, device)?.size())
+    }
+
+    fn allocate(&self, device: usize, offset: u64, bytes: u64) -> Result<(), Error> {
+        let memory = device_at(&self.0.devices, device)?;
+        (self.0.faults.check(FaultTarget::Allocate))
+            .and_then(|()| memory.allocate(offset, bytes))
+            .map_err(|source| self.growth_error("allocate space in", device, bytes, source))
+    }
+
+    fn deallocate(&self, device: usize, offset: u64, bytes: u64) -> Result<bool, Error> {
+        device_at(&self.0.devices, device)?.deallocate(offset, bytes);
+        Ok(true)
+    }
+
+    fn truncate(&self, device: usize, bytes: u64) -> Result<(), Error> {
+        (device_at(&self.0.devices, device)?.truncate(bytes))
+            .map_err(|source| self.growth_error("truncate", device, bytes, source))
+    }
+
+    fn register(&self, _: Arc<Arenas>) {}
+
+    fn queue(&self, depth: u32) -> Result<Box<dyn Queue>, Error> {
+        let transport = MemoryTransport::new(self.0.clone(), clamp_depth(depth));
+        Ok(Box::new(Dispatcher::new(transport, &self.0.infos)))
+    }
+}

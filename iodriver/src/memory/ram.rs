@@ -1,0 +1,186 @@
+//! Bytes that grow without moving, and that any threads may read and write at once.
+//!
+//! They lie in mappings of doubling size, which stay until the drop. Every access is atomic, so a
+//! read that races with a write is torn, as on a disk, and not undefined.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{io, iter, ptr, slice};
+
+const FIRST_MAPPING_BYTES: u64 = 16 << 20;
+const MAPPINGS: usize = 22;
+const WORD_BYTES: usize = size_of::<u64>();
+
+/// A multiple of every page size that Linux uses.
+const PAGE_BYTES: u64 = 64 << 10;
+
+pub(super) const MAX_BYTES: u64 = mapping_start(MAPPINGS);
+
+const fn mapping_start(index: usize) -> u64 {
+    FIRST_MAPPING_BYTES * ((1 << index) - 1)
+}
+
+#[derive(Debug)]
+struct Mapping {
+    address: usize,
+    bytes: usize,
+}
+
+impl Mapping {
+    fn new(bytes: usize) -> io::Result<Self> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        let address = unsafe {
+            libc::mmap(
+                ptr::null_mut(),
+                bytes,
+                libc::PROT_READ | libc::PROT_WRITE,
+                flags,
+                -1,
+                0,
+            )
+        };
+        if address == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        let mapping = Self {
+            address: address.expose_provenance(),
+            bytes,
+        };
+        advise(mapping.words(), libc::MADV_HUGEPAGE);
+        Ok(mapping)
+    }
+
+    fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is aligned, initialised, ours until the drop, and used only as atomics.
+        unsafe {
+            slice::from_raw_parts(
+                ptr::with_exposed_provenance(self.address),
+                self.bytes / WORD_BYTES,
+            )
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and nothing borrows it any more.
+        unsafe { libc::munmap(ptr::with_exposed_provenance_mut(self.address), self.bytes) };
+    }
+}
+
+/// `words` are whole pages of a mapping.
+fn advise(words: &[AtomicU64], advice: i32) -> bool {
+    // SAFETY: the most that our advice does is zero the words, which atomics allow at any time.
+    unsafe { libc::madvise(words.as_ptr().cast_mut().cast(), size_of_val(words), advice) == 0 }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Ram([OnceLock<Mapping>; MAPPINGS]);
+
+impl Ram {
+    /// Makes the bytes up to `end` addressable, using no memory yet. The other methods need that.
+    pub fn map(&self, end: u64) -> io::Result<()> {
+        for (index, mapping) in self.0.iter().enumerate() {
+            if mapping_start(index) < end && mapping.get().is_none() {
+                let new = Mapping::new((FIRST_MAPPING_BYTES << index) as usize)?;
+                mapping.get_or_init(|| new);
+            }
+        }
+        Ok(())
+    }
+
+    /// The words of a word-aligned range, one slice for each mapping that it crosses.
+    fn runs(&self, mut range: Range<u64>) -> impl Iterator<Item = &[AtomicU64]> {
+        iter::from_fn(move || {
+            if range.is_empty() {
+                return None;
+            }
+            let index = (range.start / FIRST_MAPPING_BYTES + 1).ilog2() as usize;
+            let end = range.end.min(mapping_start(index + 1));
+            let word = |offset| (offset - mapping_start(index)) as usize / WORD_BYTES;
+            let words = self.0[index].get().expect("the range was mapped").words();
+            let run = &words[word(range.start)..word(end)];
+            range.start = end;
+            Some(run)
+        })
+    }
+
+    /// Takes the memory for a range now, so that the system counts it and no write has to fault.
+    pub fn populate(&self, range: Range<u64>) {
+        for run in
+            self.runs(range.start / PAGE_BYTES * PAGE_BYTES..range.end.next_multiple_of(PAGE_BYTES))
+        {
+            // The advice is new in Linux 5.14.
+            if !advise(run, libc::MADV_POPULATE_WRITE) {
+                for word in run.iter().step_by(crate::BLOCK_BYTES / WORD_BYTES) {
+                    let _ = word.compare_exchange(0, 0, Relaxed, Relaxed);
+                }
+            }
+        }
+    }
+
+    /// Zeroes any range, and gives its whole pages back.
+    pub fn discard(&self, range: Range<u64>) {
+        let pages = inner(&range, PAGE_BYTES);
+        for run in self.runs(pages.clone()) {
+            // Refused under `mlockall`.
+            if !advise(run, libc::MADV_DONTNEED) {
+                run.iter().for_each(|word| word.store(0, Relaxed));
+            }
+        }
+        for edge in [range.start..pages.start, pages.end..range.end] {
+            let words = inner(&edge, WORD_BYTES as u64);
+            self.runs(words.clone())
+                .flatten()
+                .for_each(|word| word.store(0, Relaxed));
+            for byte in (edge.start..words.start).chain(words.end..edge.end) {
+                let (mut keep, place) = ([u8::MAX; WORD_BYTES], byte % WORD_BYTES as u64);
+                keep[place as usize] = 0;
+                for word in self
+                    .runs(byte - place..byte - place + WORD_BYTES as u64)
+                    .flatten()
+                {
+                    word.fetch_and(u64::from_ne_bytes(keep), Relaxed);
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `into` is word-aligned, as is `offset`, and is ours to write.
+    pub unsafe fn read(&self, offset: u64, into: &libc::iovec) {
+        let mut cursor = ptr::with_exposed_provenance_mut::<u64>(into.iov_base.addr());
+        for run in self.runs(offset..offset + into.iov_len as u64) {
+            for (index, word) in run.iter().enumerate() {
+                // SAFETY: the runs together are as long as `into`.
+                unsafe { cursor.add(index).write(word.load(Relaxed)) };
+            }
+            cursor = cursor.wrapping_add(run.len());
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `from` is word-aligned, as is `offset`, and is ours to read.
+    pub unsafe fn write(&self, offset: u64, from: &libc::iovec) {
+        let mut cursor = ptr::with_exposed_provenance::<u64>(from.iov_base.addr());
+        for run in self.runs(offset..offset + from.iov_len as u64) {
+            for (index, word) in run.iter().enumerate() {
+                // SAFETY: the runs together are as long as `from`.
+                word.store(unsafe { cursor.add(index).read() }, Relaxed);
+            }
+            cursor = cursor.wrapping_add(run.len());
+        }
+    }
+}
+
+/// The whole units inside `range`; if there are none, an empty range inside it.
+fn inner(range: &Range<u64>, unit: u64) -> Range<u64> {
+    let start = range.start.next_multiple_of(unit).min(range.end);
+    start..(range.end / unit * unit).max(start)
+}

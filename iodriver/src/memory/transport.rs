@@ -1,0 +1,134 @@
+//! The `memory` driver's transfers: copies made when the queue is polled.
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::{io, ptr, slice};
+
+use super::{FaultTarget, Shared};
+use crate::dispatch::{Kind, Outcome, Transfer, Transport};
+use crate::{BLOCK_BYTES, Wait};
+
+#[derive(Debug)]
+pub(super) struct MemoryTransport {
+    shared: Arc<Shared>,
+    depth: u32,
+    /// By slot, what a checked write held when it was submitted.
+    submitted: HashMap<usize, Vec<u8>>,
+}
+
+impl MemoryTransport {
+    pub fn new(shared: Arc<Shared>, depth: u32) -> Self {
+        Self {
+            shared,
+            depth,
+            submitted: HashMap::new(),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The transfer's memory is ours.
+    unsafe fn read(&self, transfer: &Transfer) -> io::Result<usize> {
+        self.shared.faults.check(FaultTarget::Read)?;
+        let device = &self.shared.devices[transfer.device];
+        let end = device.size() / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
+        let mut offset = transfer.offset;
+        for segment in transfer.remainder() {
+            let iov_len = end.saturating_sub(offset).min(segment.iov_len as u64) as usize;
+            // SAFETY: part of a segment of ours, whose alignment the dispatcher checked.
+            unsafe {
+                device.ram.read(
+                    offset,
+                    &libc::iovec {
+                        iov_len,
+                        ..*segment
+                    },
+                )
+            };
+            offset += iov_len as u64;
+        }
+        Ok((offset - transfer.offset) as usize)
+    }
+
+    /// # Safety
+    ///
+    /// The transfer's memory is ours.
+    unsafe fn write(&self, slot: usize, transfer: &Transfer) -> io::Result<usize> {
+        self.shared.faults.check(FaultTarget::Write)?;
+        let device = &self.shared.devices[transfer.device];
+        if transfer.offset + transfer.bytes as u64 > device.size() {
+            device.allocate(transfer.offset, transfer.bytes as u64)?;
+        }
+        let mut offset = transfer.offset;
+        for segment in transfer.remainder() {
+            // SAFETY: a segment of ours, whose alignment the dispatcher checked.
+            unsafe { device.ram.write(offset, segment) };
+            offset += segment.iov_len as u64;
+        }
+        // SAFETY: our caller's promise is the same.
+        if self
+            .submitted
+            .get(&slot)
+            .is_some_and(|bytes| *bytes != unsafe { contents(transfer) })
+        {
+            let why = format!(
+                "the buffer of the write at offset {} changed in flight",
+                transfer.offset
+            );
+            return Err(io::Error::new(io::ErrorKind::InvalidData, why));
+        }
+        Ok(transfer.bytes)
+    }
+}
+
+/// # Safety
+///
+/// The transfer's memory is ours.
+unsafe fn contents(transfer: &Transfer) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(transfer.bytes);
+    for segment in transfer.remainder() {
+        let address = ptr::with_exposed_provenance(segment.iov_base.addr());
+        // SAFETY: a segment of ours.
+        bytes.extend_from_slice(unsafe { slice::from_raw_parts(address, segment.iov_len) });
+    }
+    bytes
+}
+
+impl Transport for MemoryTransport {
+    fn depth(&self) -> usize {
+        self.depth as usize
+    }
+
+    unsafe fn admit(&mut self, slot: usize, transfer: &Transfer) -> io::Result<()> {
+        if transfer.kind == Kind::Write && self.shared.check_writes.load(Ordering::Relaxed) {
+            // SAFETY: our caller's promise is the same.
+            self.submitted.insert(slot, unsafe { contents(transfer) });
+        } else if !self.submitted.is_empty() {
+            self.submitted.remove(&slot);
+        }
+        Ok(())
+    }
+
+    unsafe fn run(
+        &mut self,
+        start: &[usize],
+        transfers: &[Transfer],
+        _: Wait,
+        outcomes: &mut Vec<Outcome>,
+    ) {
+        for &slot in start {
+            let transfer = &transfers[slot];
+            // SAFETY: the memory is ours until we report.
+            let result = unsafe {
+                match transfer.kind {
+                    Kind::Read => self.read(transfer),
+                    Kind::Write => self.write(slot, transfer),
+                    Kind::Flush => self.shared.faults.check(FaultTarget::Flush).map(|()| 0),
+                }
+            };
+            outcomes.push(Outcome { slot, result });
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! One thread's requests and their completions.
+
+use std::fmt::Debug;
+use std::io;
+use std::time::Duration;
+
+/// One thread's way to the devices. Dropping it carries out and waits for all that was submitted.
+pub trait Queue: Debug {
+    /// Queues a request. It never fails or blocks: past the queue's depth requests wait in a
+    /// backlog, and a malformed one completes with an error. Nothing need reach the device before
+    /// the next [`poll`](Self::poll).
+    ///
+    /// # Safety
+    ///
+    /// The slice of segments is copied, but the memory that they point to belongs to the I/O until
+    /// its completion is returned or the queue is dropped. Until then it must stay allocated,
+    /// nobody else may write to it, and nobody may read what a read fills.
+    #[allow(unsafe_code)]
+    unsafe fn submit(&mut self, request: Request<'_>);
+
+    /// Sends what is queued in one batch and appends completions, in any order. Returns at once if
+    /// nothing is in flight.
+    ///
+    /// Each request completes exactly once, whole or with an error. Short transfers, `EAGAIN` and
+    /// `EINTR` are continued inside; reading past the end is [`io::ErrorKind::UnexpectedEof`].
+    fn poll(&mut self, wait: Wait, completions: &mut Vec<Completion>);
+
+    /// How many requests were submitted and not yet returned by `poll`, the backlog included.
+    fn in_flight(&self) -> usize;
+}
+
+/// An operation on a device.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    /// Any value; the completion carries it back.
+    pub tag: u64,
+    /// An index into [`Storage::devices`](crate::Storage::devices).
+    pub device: usize,
+    /// What to do.
+    pub operation: Operation<'a>,
+}
+
+/// What a request does. Offsets and segments honour the device's
+/// [`alignment`](crate::DeviceInfo::alignment).
+#[derive(Clone, Copy, Debug)]
+pub enum Operation<'a> {
+    /// Fills the segments, in order, from consecutive bytes of the device.
+    Read {
+        /// Where on the device to start.
+        offset: u64,
+        /// Where the bytes go.
+        into: &'a [Segment],
+    },
+    /// Stores the segments, in order, in consecutive bytes of the device.
+    Write {
+        /// Where on the device to start.
+        offset: u64,
+        /// Where the bytes come from.
+        from: &'a [Segment],
+    },
+    /// Makes durable the device's length and every write that has already completed, on any queue.
+    Flush,
+}
+
+/// A run of memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    /// Its first byte.
+    pub address: *mut u8,
+    /// Its length.
+    pub bytes: usize,
+}
+
+/// How long [`Queue::poll`] waits for a first completion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// Not at all.
+    No,
+    /// Until there is one.
+    ForOne,
+    /// Until there is one or this much time has passed.
+    AtMost(Duration),
+}
+
+/// The end of a request.
+#[derive(Debug)]
+pub struct Completion {
+    /// The request's tag.
+    pub tag: u64,
+    /// After an error any part of the transfer may have happened.
+    pub result: io::Result<()>,
+}

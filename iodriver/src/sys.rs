@@ -1,0 +1,125 @@
+//! Safe faces for the system calls that std lacks.
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+fn retry_interrupted(mut call: impl FnMut() -> libc::c_int) -> io::Result<libc::c_int> {
+    loop {
+        let result = call();
+        if result >= 0 {
+            return Ok(result);
+        }
+        let error = io::Error::last_os_error();
+        if error.kind() != io::ErrorKind::Interrupted {
+            return Err(error);
+        }
+    }
+}
+
+pub(crate) fn errno(code: i32) -> io::Error {
+    io::Error::from_raw_os_error(code)
+}
+
+pub(crate) fn fallocate(file: &File, mode: i32, offset: u64, bytes: u64) -> io::Result<()> {
+    let (Ok(offset), Ok(bytes)) = (offset.try_into(), bytes.try_into()) else {
+        return Err(errno(libc::EFBIG));
+    };
+    // SAFETY: takes no pointer, and the descriptor is open.
+    retry_interrupted(|| unsafe { libc::fallocate(file.as_raw_fd(), mode, offset, bytes) })
+        .map(drop)
+}
+
+/// Sets or clears `O_DIRECT`, also for the rings that have the file registered.
+pub(crate) fn set_direct(file: &File, direct: bool) -> io::Result<()> {
+    // SAFETY: takes no pointer, and the descriptor is open.
+    let flags = retry_interrupted(|| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETFL) })?;
+    let flags = if direct {
+        flags | libc::O_DIRECT
+    } else {
+        flags & !libc::O_DIRECT
+    };
+    // SAFETY: as above.
+    retry_interrupted(|| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, flags) }).map(drop)
+}
+
+/// Only advice, so a refusal does not matter.
+pub(crate) fn disable_readahead(file: &File) {
+    // SAFETY: takes no pointer, and the descriptor is open.
+    unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_RANDOM) };
+}
+
+/// What direct I/O must be aligned to: zero if the file cannot do it, `None` if the kernel (before
+/// 6.1) or the filesystem does not say.
+pub(crate) fn direct_alignment(file: &File) -> Option<u32> {
+    // SAFETY: the structure is all integers.
+    let mut status: libc::statx = unsafe { mem::zeroed() };
+    let (flags, mask) = (libc::AT_EMPTY_PATH, libc::STATX_DIOALIGN);
+    // SAFETY: the path is a C string, and `status` is what the call fills.
+    retry_interrupted(|| unsafe {
+        libc::statx(file.as_raw_fd(), c"".as_ptr(), flags, mask, &mut status)
+    })
+    .ok()?;
+    (status.stx_mask & mask != 0).then(|| status.stx_dio_offset_align.max(status.stx_dio_mem_align))
+}
+
+fn filesystem(file: &File) -> Option<libc::statfs> {
+    // SAFETY: the structure is all integers.
+    let mut status: libc::statfs = unsafe { mem::zeroed() };
+    // SAFETY: `status` is what the call fills.
+    retry_interrupted(|| unsafe { libc::fstatfs(file.as_raw_fd(), &mut status) }).ok()?;
+    Some(status)
+}
+
+pub(crate) fn is_on_tmpfs(file: &File) -> bool {
+    filesystem(file).is_some_and(|status| status.f_type == libc::TMPFS_MAGIC)
+}
+
+/// The free space of the file's filesystem, root's reserve included, if it keeps count.
+pub(crate) fn free_bytes(file: &File) -> Option<u64> {
+    let status = filesystem(file).filter(|status| status.f_blocks > 0)?;
+    Some(status.f_bfree.saturating_mul(status.f_frsize as u64))
+}
+
+fn soft_limit(resource: libc::__rlimit_resource_t) -> u64 {
+    let mut limit = libc::rlimit {
+        rlim_cur: libc::RLIM_INFINITY,
+        rlim_max: libc::RLIM_INFINITY,
+    };
+    // SAFETY: `limit` is what the call fills.
+    unsafe { libc::getrlimit(resource, &mut limit) };
+    limit.rlim_cur
+}
+
+/// Writing or growing a file past this offset kills the process with `SIGXFSZ`.
+pub(crate) fn file_size_limit() -> u64 {
+    soft_limit(libc::RLIMIT_FSIZE)
+}
+
+/// How many bytes rings and registered buffers may pin, if there is a limit.
+pub(crate) fn locked_memory_limit() -> Option<u64> {
+    const CAP_IPC_LOCK: u64 = 1 << 14;
+    let limit = soft_limit(libc::RLIMIT_MEMLOCK);
+    let status = fs::read_to_string("/proc/thread-self/status").unwrap_or_default();
+    let exempt = (status.lines())
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok())
+        .is_some_and(|capabilities| capabilities & CAP_IPC_LOCK != 0);
+    (limit != libc::RLIM_INFINITY && !exempt).then_some(limit)
+}
+
+/// Sleeps until `descriptor` is readable, `time` has passed or a signal arrives.
+pub(crate) fn wait_readable(descriptor: RawFd, time: Duration) {
+    let mut entry = libc::pollfd {
+        fd: descriptor,
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    let time = libc::timespec {
+        tv_sec: time.as_secs() as _,
+        tv_nsec: time.subsec_nanos().into(),
+    };
+    // SAFETY: both pointers are to locals, and the signal mask may be null.
+    unsafe { libc::ppoll(&mut entry, 1, &time, ptr::null()) };
+}
