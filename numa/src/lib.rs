@@ -31,6 +31,8 @@ mod affinity;
 mod arena;
 mod available;
 mod error;
+#[cfg(test)]
+mod fake_root;
 mod ids;
 mod sys;
 mod text;

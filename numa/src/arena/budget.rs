@@ -67,3 +67,69 @@ fn fit(needed_bytes: u64, free_bytes: u64, scope: &str, remedy: &str) -> Result<
         remedy: remedy.into(),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Backing, NodeId, fake_root::FakeRoot};
+
+    /// Checks arenas, given in MiB, against two nodes. Each has 500 MiB free and 600 MiB of page
+    /// cache, and node 1 keeps 100 MiB for the kernel.
+    fn verdict(backing: Backing, arenas: &[(usize, Binding)]) -> Result<(), String> {
+        let root = FakeRoot::new();
+        root.write("proc/meminfo", format!("MemAvailable: {} kB", 2100 << 10));
+        let high = (100 << 20) / task::page_bytes();
+        let zones = format!("Node 1, zone Normal\n high {high}\nNode 11, zone Normal\n high 99999");
+        root.write("proc/zoneinfo", zones);
+        for node in 0..2 {
+            let meminfo =
+                format!("Node {node} MemFree: 512000 kB\nNode {node} Active(file): 614400 kB");
+            root.write(
+                &format!("sys/devices/system/node/node{node}/meminfo"),
+                meminfo,
+            );
+        }
+        let arenas = arenas.iter().cloned().map(|(mib, binding)| Arena {
+            mapped: 0..mib << 20,
+            bytes: mib << 20,
+            backing,
+            binding,
+        });
+        let topology = Topology::simulated(2, 1, 1);
+        check(root.path(), &topology, &arenas.collect::<Vec<_>>()).map_err(|error| match error {
+            Error::OutOfMemory { scope, .. } => scope,
+            other => panic!("{other}"),
+        })
+    }
+
+    fn on(node: u32) -> Binding {
+        Binding::Node(NodeId(node))
+    }
+
+    #[test]
+    fn arenas_bound_to_one_node_must_fit_it_together() {
+        assert_eq!(
+            verdict(Backing::Small, &[(1050, on(0)), (950, on(1))]),
+            Ok(())
+        );
+        assert_eq!(
+            verdict(Backing::Small, &[(525, on(1)), (525, on(1))]),
+            Err("node 1".into())
+        );
+    }
+
+    #[test]
+    fn an_interleaved_arena_need_only_fit_the_machine() {
+        let both = || Binding::Interleave(vec![NodeId(0), NodeId(1)]);
+        assert_eq!(verdict(Backing::Small, &[(2000, both())]), Ok(()));
+        assert_eq!(
+            verdict(Backing::Small, &[(2100, both())]),
+            Err("the machine".into())
+        );
+    }
+
+    #[test]
+    fn reserved_hugepages_need_no_free_memory() {
+        assert_eq!(verdict(Backing::Huge2M, &[(9000, on(1))]), Ok(()));
+    }
+}

@@ -86,7 +86,7 @@ fn hugetlb(root: &Path, backing: Backing, requests: &[&ArenaRequest]) -> Option<
             reason: format!("{place} has {free} free and needs {needed}"),
             brief: match unpromised {
                 0 => format!("no {pages} are free"),
-                _ => format!("{place} has {free} of the {needed} {pages} needed"),
+                _ => format!("{place} has too few {pages} ({free} of {needed})"),
             },
             fix: format!("echo {target} | sudo tee /{pool}/nr_hugepages"),
         })

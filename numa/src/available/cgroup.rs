@@ -100,3 +100,64 @@ impl Mount {
 fn names_memory(list: &str) -> bool {
     list.split(',').any(|name| name == "memory")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fake_root::FakeRoot;
+
+    fn version_two(membership: &str) -> FakeRoot {
+        let root = FakeRoot::new();
+        root.write("proc/self/cgroup", membership);
+        root.write(
+            "proc/self/mountinfo",
+            "30 1 0:2 / /c\\040g rw shared:4 - cgroup2 none rw",
+        );
+        root
+    }
+
+    #[test]
+    fn an_ancestor_filled_by_a_sibling_is_the_limit_and_page_cache_is_free() {
+        let root = version_two("0::/a/b");
+        root.write("c g/a/b/memory.max", 800);
+        root.write("c g/a/b/memory.current", 100);
+        root.write("c g/a/memory.max", 1000);
+        root.write("c g/a/memory.current", 900);
+        let stat = "file 500\nshmem 200\ninactive_file 250\nactive_file 50";
+        root.write("c g/a/memory.stat", stat);
+        assert_eq!(
+            tightest(root.path()),
+            Some((400, root.path().join("c g/a/memory.max")))
+        );
+    }
+
+    #[test]
+    fn max_is_no_limit_and_an_overrun_high_mark_leaves_nothing() {
+        let root = version_two("0::/");
+        root.write("c g/memory.max", "max");
+        root.write("c g/memory.current", 150);
+        assert_eq!(tightest(root.path()), None);
+        root.write("c g/memory.high", 100);
+        assert_eq!(
+            tightest(root.path()),
+            Some((0, root.path().join("c g/memory.high")))
+        );
+    }
+
+    #[test]
+    fn a_version_one_container_finds_its_own_limit_and_those_above_its_mount() {
+        let root = FakeRoot::new();
+        root.write(
+            "proc/self/cgroup",
+            "5:cpu:/other\n4:blkio,memory:/docker/x\n0::/",
+        );
+        let mount = "30 1 0:2 /docker/x /memory ro - cgroup cgroup rw,blkio,memory";
+        root.write("proc/self/mountinfo", mount);
+        root.write("memory/memory.limit_in_bytes", 1000);
+        root.write("memory/memory.usage_in_bytes", 300);
+        assert_eq!(tightest(root.path()).unwrap().0, 700);
+        let stat = "hierarchical_memory_limit 600\ntotal_inactive_file 100";
+        root.write("memory/memory.stat", stat);
+        assert_eq!(tightest(root.path()).unwrap().0, 400);
+    }
+}

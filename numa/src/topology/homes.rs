@@ -64,3 +64,54 @@ impl Topology {
             .unwrap_or(0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// Nodes 0 to 2 have one CPU each, of the same number, and node 9 has none. Node 1 has no
+    /// memory; node 9 is nearest to it, then node 2.
+    fn machine() -> Topology {
+        let cpus = Topology::simulated(3, 1, 1).cpus;
+        let memory = [(0, 1), (1, 0), (2, 1), (9, 1)].map(|(id, bytes)| (NodeId(id), bytes));
+        let distances = [(9, 11), (2, 12)].map(|(to, far)| ((NodeId(1), NodeId(to)), far));
+        Topology::assemble(cpus, memory.into(), distances.into())
+    }
+
+    fn homes(cpus: &[u32], nodes: &[u32]) -> Vec<(u32, Vec<u32>)> {
+        let set = |ids: &[u32]| BTreeSet::from_iter(ids.iter().copied());
+        let homes = machine().confined(&set(cpus), Some(&set(nodes))).homes();
+        let ids = |home: &Home| home.cores.iter().flatten().map(|cpu| cpu.0).collect();
+        homes.iter().map(|home| (home.node.0, ids(home))).collect()
+    }
+
+    #[test]
+    fn cpus_of_a_memoryless_node_join_the_nearest_node_with_cpus_and_memory() {
+        assert_eq!(
+            homes(&[0, 1, 2], &[0, 1, 2, 9]),
+            [(0, vec![0]), (2, vec![1, 2])]
+        );
+    }
+
+    #[test]
+    fn a_node_whose_own_cpus_are_forbidden_can_be_a_home_for_others() {
+        assert_eq!(homes(&[1], &[0, 2, 9]), [(2, vec![1])]);
+    }
+
+    #[test]
+    fn forbidden_memory_is_no_home() {
+        assert_eq!(homes(&[0, 1, 2], &[0, 9]), [(0, vec![0, 1, 2])]);
+    }
+
+    #[test]
+    fn a_cpuless_node_is_a_home_when_no_other_memory_is_allowed() {
+        assert_eq!(homes(&[0, 1, 2], &[9]), [(9, vec![0, 1, 2])]);
+    }
+
+    #[test]
+    fn there_is_a_home_even_when_nothing_is_allowed() {
+        assert_eq!(homes(&[], &[]), [(0, vec![])]);
+    }
+}

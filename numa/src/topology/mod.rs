@@ -1,6 +1,8 @@
 //! The shape of a machine: CPUs, cores, sockets, nodes and the distances between nodes.
 
 mod homes;
+#[cfg(feature = "hwloc")]
+mod hwloc;
 mod sysfs;
 
 use std::{

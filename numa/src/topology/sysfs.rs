@@ -116,3 +116,29 @@ fn fault(path: &Path, reason: impl ToString) -> Error {
         reason: reason.to_string(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fake_root::FakeRoot;
+
+    #[test]
+    fn without_sysfs_the_usable_cpus_form_one_node() {
+        let root = FakeRoot::new();
+        let topology = read_live(root.path(), &[2, 5, 70].into(), (NodeId(3), 1 << 30));
+        let [home] = &topology.homes()[..] else {
+            panic!("{topology:?}")
+        };
+        assert_eq!((home.node, home.memory_bytes), (NodeId(3), 1 << 30));
+        assert_eq!(home.cores, [[CpuId(2)], [CpuId(5)], [CpuId(70)]]);
+    }
+
+    #[test]
+    fn cpus_that_a_sandbox_hides_from_sysfs_are_still_used() {
+        let root = FakeRoot::new();
+        root.write("sys/devices/system/cpu/online", "0-1");
+        let usable = [8, 9].into();
+        let topology = read_live(root.path(), &usable, (NodeId(0), 1)).confined(&usable, None);
+        assert_eq!(topology.homes()[0].cores, [[CpuId(8)], [CpuId(9)]]);
+    }
+}

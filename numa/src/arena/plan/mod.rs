@@ -185,3 +185,6 @@ impl StepDown {
         )
     }
 }
+
+#[cfg(test)]
+mod tests;
