@@ -42,6 +42,13 @@ mod storage;
 mod sys;
 mod uring;
 
+// The unit tests share the integration tests' helpers, which name this crate.
+#[cfg(test)]
+extern crate self as nearpage_iodriver;
+#[cfg(test)]
+#[path = "../tests/support/mod.rs"]
+mod support;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 

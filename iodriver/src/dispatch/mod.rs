@@ -85,6 +85,7 @@ pub(crate) struct Dispatcher<T: Transport> {
 
 impl<T: Transport> Dispatcher<T> {
     pub fn new(transport: T, devices: &[DeviceInfo]) -> Self {
+        let outcomes = Vec::with_capacity(transport.depth());
         Self {
             transport,
             alignments: devices.iter().map(|device| device.alignment).collect(),
@@ -94,7 +95,7 @@ impl<T: Transport> Dispatcher<T> {
             at_transport: 0,
             settled: Vec::new(),
             start: Vec::new(),
-            outcomes: Vec::new(),
+            outcomes,
         }
     }
 

@@ -21,7 +21,7 @@ pub(super) struct FileDevice {
     /// The error of the first flush that failed.
     pub failed_flush: OnceLock<String>,
     pub fallbacks: Arc<Fallbacks>,
-    direct: AtomicBool,
+    pub direct: AtomicBool,
 }
 
 impl FileDevice {

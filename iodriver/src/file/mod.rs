@@ -5,6 +5,8 @@ mod guard;
 mod paths;
 mod space;
 mod sync;
+#[cfg(test)]
+mod tests;
 
 use std::fs::TryLockError;
 use std::os::fd::AsRawFd;

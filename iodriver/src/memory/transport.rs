@@ -68,11 +68,8 @@ impl MemoryTransport {
             offset += segment.iov_len as u64;
         }
         // SAFETY: our caller's promise is the same.
-        if self
-            .submitted
-            .get(&slot)
-            .is_some_and(|bytes| *bytes != unsafe { contents(transfer) })
-        {
+        let changed = |submitted: &Vec<u8>| *submitted != unsafe { contents(transfer) };
+        if self.submitted.get(&slot).is_some_and(changed) {
             let why = format!(
                 "the buffer of the write at offset {} changed in flight",
                 transfer.offset

@@ -33,7 +33,7 @@ pub(super) struct Table {
 }
 
 impl Table {
-    fn new(memory: Vec<Arc<Arenas>>) -> Self {
+    pub fn new(memory: Vec<Arc<Arenas>>) -> Self {
         let mut buffers = Vec::new();
         for arenas in &memory {
             for arena in arenas.arenas() {
@@ -77,7 +77,7 @@ impl Table {
     }
 }
 
-fn split(arena: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn split(arena: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     let end = arena.end;
     arena
         .step_by(MAX_BUFFER_BYTES)
@@ -94,6 +94,13 @@ pub(super) struct Registration {
 impl Registration {
     /// Fails with the reason to report.
     pub fn new(memory: Vec<Arc<Arenas>>) -> Result<Self, String> {
+        Self::with_cloning(memory, can_clone)
+    }
+
+    pub fn with_cloning(
+        memory: Vec<Arc<Arenas>>,
+        can_clone: fn(&IoUring) -> bool,
+    ) -> Result<Self, String> {
         let table = Arc::new(Table::new(memory));
         let bytes = table.bytes();
         let limit = sys::locked_memory_limit();

@@ -3,6 +3,8 @@
 mod buffers;
 mod ring;
 mod setup;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::os::fd::RawFd;

@@ -1,0 +1,199 @@
+//! Real filesystems and devices, made for each test.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nearpage_iodriver::{Blocking, Driver, Error, open};
+use tempfile::TempDir;
+
+use crate::support::lane::round_trip_through;
+use crate::support::{BLOCK, MIB, arenas, pattern};
+use crate::{FILE_DRIVERS, assert_reported_once, assert_works, open_one, read_blocks};
+
+const FILESYSTEM_BYTES: u64 = 96 * MIB;
+
+fn run(command: &mut Command) -> String {
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// A filesystem that is unmounted on drop, and its loop device detached.
+pub struct Mount {
+    point: PathBuf,
+    loop_device: Option<String>,
+    directory: TempDir,
+}
+
+impl Mount {
+    fn prepare() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let point = directory.path().join("mount");
+        fs::create_dir(&point).unwrap();
+        Self {
+            point,
+            loop_device: None,
+            directory,
+        }
+    }
+
+    fn mount(self, source: &str, kind: &str, options: &str) -> Self {
+        run(Command::new("mount")
+            .args(["-t", kind, "-o", options, source])
+            .arg(&self.point));
+        self
+    }
+
+    pub fn tmpfs() -> Self {
+        Self::prepare().mount("none", "tmpfs", &format!("size={FILESYSTEM_BYTES}"))
+    }
+
+    pub fn ext4(sector_bytes: u32) -> Self {
+        Self::on_loop_device(sector_bytes, "ext4", "rw")
+    }
+
+    fn on_loop_device(sector_bytes: u32, kind: &str, options: &str) -> Self {
+        let mut mount = Self::prepare();
+        let image = mount.directory.path().join("image");
+        File::create(&image)
+            .unwrap()
+            .set_len(FILESYSTEM_BYTES)
+            .unwrap();
+        let sectors = format!("--sector-size={sector_bytes}");
+        let device = run(Command::new("losetup")
+            .args(["--find", "--show", &sectors])
+            .arg(&image));
+        mount.loop_device = Some(device.clone());
+        run(Command::new("mke2fs").args(["-q", "-t", kind, "-b", "4096", &device]));
+        mount.mount(&device, kind, options)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.point
+    }
+}
+
+impl Drop for Mount {
+    /// Both take effect at the last close, which for a ring's files comes a moment later.
+    fn drop(&mut self) {
+        let _ = Command::new("umount")
+            .arg("--lazy")
+            .arg(&self.point)
+            .status();
+        if let Some(device) = &self.loop_device {
+            let _ = Command::new("losetup").args(["--detach", device]).status();
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root, to mount"]
+fn filesystems_without_direct_io_work_and_say_so() {
+    let ramfs = Mount::prepare().mount("none", "ramfs", "rw");
+    for mount in [Mount::tmpfs(), ramfs] {
+        for driver in FILE_DRIVERS {
+            let storage = open_one(mount.path().join(driver.to_string()), driver);
+            storage.allocate(0, 0, MIB).unwrap();
+            assert_works(&*storage);
+            assert!(!storage.granted().direct);
+            assert_reported_once(&*storage, "granted buffered I/O");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root, for a loop device"]
+fn direct_io_on_4_kib_sectors_asks_for_that_alignment() {
+    let mount = Mount::ext4(4096);
+    for driver in FILE_DRIVERS {
+        let storage = open_one(mount.path().join(driver.to_string()), driver);
+        assert_eq!(storage.devices()[0].alignment, 4096);
+        assert_works(&*storage);
+        assert!(storage.granted().direct);
+    }
+}
+
+#[test]
+#[ignore = "needs root, for a loop device"]
+fn a_block_device_is_refused() {
+    let mount = Mount::ext4(512);
+    let error = open(&[mount.loop_device.clone().unwrap().into()], Driver::Auto).unwrap_err();
+    assert!(
+        matches!(
+            error,
+            Error::NotAFile {
+                kind: "a block device",
+                ..
+            }
+        ),
+        "{error}"
+    );
+}
+
+#[test]
+#[ignore = "needs root, for a loop device"]
+fn a_full_filesystem_gives_an_error_and_its_space_back() {
+    // Files without extents, as on ext3, have no `fallocate`.
+    for mount in [
+        Mount::ext4(512),
+        Mount::on_loop_device(512, "ext3", "rw"),
+        Mount::tmpfs(),
+    ] {
+        let storage = open_one(mount.path().join("data"), Driver::Auto);
+        assert_works(&*storage);
+        // Falling by less than the filesystem's own reserve, a request passes the count of free
+        // blocks and still fails, after it has taken nearly everything.
+        let fits = (1..=FILESYSTEM_BYTES / MIB).rev().find(|mib| {
+            match storage.allocate(0, MIB, mib * MIB) {
+                Ok(()) => true,
+                Err(error) => {
+                    assert!(matches!(error, Error::Full { .. }), "{error}");
+                    assert_eq!(storage.size(0).unwrap(), 3 * BLOCK as u64);
+                    false
+                }
+            }
+        });
+        assert!(fits.unwrap() > 64);
+
+        let mut io = Blocking::new(&*storage).unwrap();
+        let error = io
+            .write(0, FILESYSTEM_BYTES, &pattern(1, 4096))
+            .unwrap_err();
+        assert!(matches!(error, Error::Full { .. }), "{error}");
+        assert!(read_blocks(&*storage, 0, 0, 3) == pattern(99, 3));
+        storage.truncate(0, MIB).unwrap();
+        storage.allocate(0, MIB, 32 * MIB).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs root, to lock a gigabyte of memory, and Linux 6.12"]
+fn an_arena_over_a_gigabyte_is_registered_and_works_across_the_split() {
+    const GIB: usize = 1 << 30;
+    let mount = Mount::ext4(512);
+    let storage = open_one(mount.path().join("data"), Driver::Uring);
+    let memory = arenas(&[GIB as u64 + 4 * MIB]);
+    storage.register(memory.clone());
+    let mut queue = storage.queue(4).unwrap();
+    for places in [
+        &[(GIB - BLOCK, BLOCK)][..],
+        &[(GIB, BLOCK)],
+        &[(GIB - BLOCK, 2 * BLOCK)],
+        &[(GIB + 8 * BLOCK, BLOCK), (GIB, BLOCK)],
+        &[(GIB, BLOCK), (0, BLOCK)],
+    ] {
+        round_trip_through(&mut *queue, &memory, places);
+    }
+    let granted = storage.granted();
+    assert!(
+        granted.registered_buffers && granted.fallbacks.is_empty(),
+        "{granted:?}"
+    );
+}

@@ -1,0 +1,48 @@
+//! The drivers, through their public interface.
+
+mod conformance;
+mod filesystems;
+mod limits;
+mod memory;
+mod opening;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use nearpage_iodriver::{Blocking, Driver, Storage};
+use support::{BLOCK, pattern};
+
+const FILE_DRIVERS: [Driver; 2] = [Driver::Uring, Driver::Sync];
+
+fn open_one(path: impl AsRef<Path>, driver: Driver) -> Arc<dyn Storage> {
+    nearpage_iodriver::open(&[path.as_ref().to_owned()], driver).unwrap()
+}
+
+fn read_blocks(storage: &dyn Storage, device: usize, offset: u64, blocks: usize) -> Vec<u8> {
+    let mut bytes = vec![0xEE; blocks * BLOCK];
+    Blocking::new(storage)
+        .unwrap()
+        .read(device, offset, &mut bytes)
+        .unwrap();
+    bytes
+}
+
+/// Writes, flushes and reads back the first blocks of device 0.
+fn assert_works(storage: &dyn Storage) {
+    let mut io = Blocking::new(storage).unwrap();
+    io.write(0, 0, &pattern(99, 3)).unwrap();
+    io.flush(0).unwrap();
+    assert!(read_blocks(storage, 0, 0, 3) == pattern(99, 3));
+}
+
+#[track_caller]
+fn assert_reported_once(storage: &dyn Storage, words: &str) {
+    let fallbacks = storage.granted().fallbacks;
+    let count = fallbacks
+        .iter()
+        .filter(|sentence| sentence.contains(words))
+        .count();
+    assert_eq!(count, 1, "{words:?} in {fallbacks:#?}");
+}
