@@ -24,7 +24,7 @@ use transport::MemoryTransport;
 /// Clones share the data, the lock and the faults, so a test can close an engine and open another on
 /// the same devices. Reads and writes within a device's length store to nothing that threads share,
 /// unless a fault is set. Space takes real memory when it is allocated, and more than the system has
-/// available is [`Error::Full`].
+/// available is [`Error::Full`]. Any clone's `unlock` releases the lock, and a drop does not.
 ///
 /// ```
 /// use nearpage_iodriver::{Blocking, FaultTarget, MemoryStorage};

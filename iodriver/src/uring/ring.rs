@@ -11,14 +11,10 @@ use io_uring::types::{Fixed, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, opcode, squeue};
 
 use super::buffers::{MAX_BUFFER_BYTES, Table};
-use super::setup::{Features, Mode};
+use super::setup::Features;
 use crate::Wait;
 use crate::dispatch::{Kind, Outcome, Transfer, Transport};
 use crate::sys::{self, errno};
-
-/// Since Linux 6.13 one entry runs about 20 deferred completions, and may leave the rest behind
-/// without the flag that announces them. A harvest this large is taken as a sign of that.
-const CAPPED_HARVEST: usize = 16;
 
 /// Keeps a timeout far from overflowing in the kernel. The dispatcher waits again.
 const MAX_SLEEP: Duration = Duration::from_secs(3600);
@@ -35,7 +31,6 @@ pub(crate) struct Ring {
     /// The slots in the submission queue, oldest first.
     unsent: VecDeque<usize>,
     in_kernel: usize,
-    maybe_more: bool,
     /// The error that ended the use of this ring. Entering it again would send stale entries.
     broken: Option<i32>,
 }
@@ -54,7 +49,6 @@ impl Ring {
             table,
             unsent: VecDeque::new(),
             in_kernel: 0,
-            maybe_more: false,
             broken: None,
         }
     }
@@ -185,10 +179,7 @@ impl Ring {
             slot: entry.user_data() as usize,
             result: usize::try_from(entry.result()).map_err(|_| errno(-entry.result())),
         }));
-        let count = outcomes.len() - before;
-        self.in_kernel -= count;
-        self.maybe_more =
-            self.features.mode == Mode::Deferred && count >= CAPPED_HARVEST && self.in_kernel > 0;
+        self.in_kernel -= outcomes.len() - before;
     }
 }
 
@@ -217,11 +208,7 @@ impl Transport for Ring {
             } else {
                 Wait::No
             };
-            if wait != Wait::No
-                || !start.is_empty()
-                || self.maybe_more
-                || self.ring.submission().taskrun()
-            {
+            if wait != Wait::No || !start.is_empty() || self.ring.submission().taskrun() {
                 self.send(wait);
             }
         }

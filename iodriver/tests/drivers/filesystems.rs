@@ -148,8 +148,8 @@ fn a_full_filesystem_gives_an_error_and_its_space_back() {
     ] {
         let storage = open_one(mount.path().join("data"), Driver::Auto);
         assert_works(&*storage);
-        // Falling by less than the filesystem's own reserve, a request passes the count of free
-        // blocks and still fails, after it has taken nearly everything.
+        // The last few failures fit the count of free blocks but not the filesystem's own needs,
+        // and so come after nearly all of the space has been taken.
         let fits = (1..=FILESYSTEM_BYTES / MIB).rev().find(|mib| {
             match storage.allocate(0, MIB, mib * MIB) {
                 Ok(()) => true,

@@ -64,13 +64,10 @@ impl Subject {
 }
 
 macro_rules! conform {
-    ($driver:ident, $subject:expr $(, #[$attribute:meta])?) => {
-        conform!(@cases $driver, $subject, cfg(test) $(, $attribute)?);
+    ($driver:ident, $subject:expr) => {
+        conform!($driver, $subject, #[cfg(test)]);
     };
-    (@cases $driver:ident, $subject:expr, $_default:meta, $attribute:meta) => {
-        conform!(@cases $driver, $subject, $attribute);
-    };
-    (@cases $driver:ident, $subject:expr, $attribute:meta) => {
+    ($driver:ident, $subject:expr, #[$attribute:meta]) => {
         conform!(@each $driver, $subject, $attribute,
             transfers::seeded_batches_agree_with_a_model,
             transfers::a_request_takes_more_segments_than_one_system_call,
