@@ -1,1 +1,63 @@
-//! engine
+//! An embeddable storage engine for Linux machines with many cores and fast drives.
+//!
+//! An [`Engine`] holds [`Relation`]s of fixed-size pages in a volume, and caches them in a pool
+//! that is partitioned by core and NUMA node. Each of your threads attaches as a [`Worker`].
+//!
+//! ```
+//! use nearpage::Engine;
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("db");
+//! let engine = Engine::builder().path(path).pool_size(16 << 20).open()?;
+//! let index = engine.open_or_create("index")?;
+//! let worker = engine.worker()?;
+//!
+//! let number = worker.atomically(|change| {
+//!     let mut page = change.allocate(&index)?;
+//!     page.write(0, b"hello");
+//!     Ok(page.number())
+//! })?;
+//! assert_eq!(worker.peek(&index, number, |page| page.u8(0))?, b'h');
+//! assert!(worker.read(&index, number, |bytes| bytes.starts_with(b"hello"))?);
+//! engine.close()?;
+//! # Ok::<(), nearpage::Error>(())
+//! ```
+//!
+//! Relations are unlogged. They survive [`Engine::close`]; after a crash, those that were changed
+//! since the volume was opened are empty, and [`Engine::recovery`] names them.
+
+mod background;
+mod builder;
+mod change;
+mod cleaner;
+mod engine;
+mod error;
+mod lane;
+mod page;
+mod plan;
+mod pool;
+mod relation;
+mod seating;
+mod segmented;
+mod shared;
+mod statistics;
+mod steward;
+mod stream;
+mod sync;
+mod volume;
+mod worker;
+
+pub use nearpage_iodriver::{Driver, MemoryStorage, Storage};
+pub use nearpage_numa::{Backing, NodeId, Topology};
+
+pub use self::builder::Builder;
+pub use self::change::{Change, PageMut};
+pub use self::engine::{Engine, Granted};
+pub use self::error::{Error, Result};
+pub use self::page::PageNumber;
+pub use self::plan::Placement;
+pub use self::relation::{Relation, RelationOptions};
+pub use self::statistics::{Counters, Statistics, WorkerId};
+pub use self::stream::{Strategy, Stream};
+pub use self::volume::Recovery;
+pub use self::worker::{PageView, Worker};

@@ -1,0 +1,135 @@
+//! New pages: the lowest free one, or else one more at the end.
+
+use super::scratch::{Held, Origin};
+use super::{Change, PageMut};
+use crate::pool::{Arrival, Entry, Mode, Outcome, Queue, Source};
+use crate::relation::{Pinned, Trait};
+use crate::volume::{Growth, MAX_PAGES};
+use crate::worker::{Hint, Obstacle, Stall};
+use crate::{Error, Relation, Result};
+
+/// An append that loses the race for the end this often waits its turn.
+const MAX_RACES: u32 = 256;
+
+type Claim<'r> = Result<Result<(u64, &'r Entry, Origin), Stall>>;
+
+impl Change<'_> {
+    /// Adds a page of zeros to a relation. This does no I/O.
+    pub fn allocate(&self, relation: &Relation) -> Result<PageMut<'_>> {
+        let pinned = self.worker.pin(relation)?;
+        self.check_size()?;
+        let (pool, frames) = (&self.worker.shared.pool, &self.worker.frames);
+        let frame = self.step(|| {
+            let frame = self
+                .worker
+                .with_lane(|lane| lane.try_take_frame(&pinned, Queue::Probation));
+            // Twice as many each time, so that a large change runs only a few times.
+            Ok(frame
+                .ok_or_else(|| Stall::at(&pinned, 0, Obstacle::NoFrame(2 * self.held_pages() + 1))))
+        })?;
+        // Before the claim, to keep the race for the relation's end short.
+        frames.clear(frame);
+        let claim = self.step(|| self.claim(&pinned));
+        let (page, entry, origin) =
+            claim.inspect_err(|_| pool.release(self.worker.partition, &[frame], Source::Other))?;
+        pool.descriptor(frame).assign(pinned.slot, page);
+        entry.install(frame, Arrival::Allocated);
+        let index = self.hold(Held::new(
+            pinned.clone(),
+            page,
+            frame,
+            origin,
+            Hint::of(relation),
+        ));
+
+        // Halfway through a full-sized extent the next is added, so that nobody queues for it.
+        let half = (1u64 << pinned.extents.geometry.cap_shift) / 2;
+        if page > half && page + half == pinned.extents.capacity() {
+            let _ =
+                pinned
+                    .extents
+                    .extend(&self.worker.shared.volume, page + half, Growth::Forbidden);
+        }
+        Ok(PageMut::open(self, index).expect("the page is new"))
+    }
+
+    fn claim<'r>(&self, relation: &'r Pinned) -> Claim<'r> {
+        let Some((page, entry)) = relation.try_lock_free_page() else {
+            return self.append(relation);
+        };
+        let admitted = self.admit_new(relation, page);
+        if matches!(admitted, Ok(Ok(pages)) if page < pages) {
+            return Ok(Ok((page, entry, Origin::Reused)));
+        }
+        relation.note_free(page);
+        entry.latch.unlock(Outcome::Untouched);
+        // Unless there is an obstacle, a truncate has cut the page off.
+        admitted?.map_or_else(|stall| Ok(Err(stall)), |_| self.append(relation))
+    }
+
+    /// Announces a latched page that is about to be allocated, and returns the relation's length.
+    /// From here on a truncate or a close waits for the latch.
+    fn admit_new(&self, relation: &Pinned, page: u64) -> Result<Result<u64, Stall>> {
+        relation.note(page, Trait::Resident);
+        Ok(Self::admit_write(relation, page)?.and_then(|()| {
+            relation
+                .thawed_pages()
+                .ok_or_else(|| Stall::at(relation, page, Obstacle::Truncating))
+        }))
+    }
+
+    /// The entry is latched before the length moves, or a reader could take it for a page on disk.
+    fn append<'r>(&self, relation: &'r Pinned) -> Claim<'r> {
+        let mut races = 0;
+        loop {
+            let page = relation.pages();
+            if page == MAX_PAGES {
+                return Err(Error::setting(
+                    "relation size",
+                    "a relation holds at most 2^40 pages",
+                ));
+            }
+            let entry = relation.entry_or_grow(page)?;
+            let word = entry.latch.load();
+            if !word.is_resident() && entry.latch.try_lock(word, self.standing) {
+                let verdict = self.may_append(relation, page);
+                if matches!(verdict, Ok(Ok(true))) && relation.try_set_pages(page, page + 1) {
+                    return Ok(Ok((page, entry, Origin::Appended)));
+                }
+                entry.latch.unlock(Outcome::Untouched);
+                if let Err(stall) = verdict? {
+                    return Ok(Err(stall));
+                }
+            } else if relation.thawed_pages().is_none() {
+                return Ok(Err(Stall::at(relation, page, Obstacle::Truncating)));
+            } else if races >= MAX_RACES {
+                return Ok(Err(Stall::at(
+                    relation,
+                    page,
+                    Obstacle::Latched(Mode::Exclusive),
+                )));
+            }
+            races += 1;
+            std::hint::spin_loop();
+        }
+    }
+
+    /// False if another thread has taken the page.
+    fn may_append(&self, relation: &Pinned, page: u64) -> Result<Result<bool, Stall>> {
+        match self.admit_new(relation, page)? {
+            Ok(pages) if pages != page => Ok(Ok(false)),
+            Ok(_) if page < relation.extents.capacity() => Ok(Ok(true)),
+            Ok(_)
+                if relation.extents.extend(
+                    &self.worker.shared.volume,
+                    page,
+                    Growth::Forbidden,
+                )? =>
+            {
+                Ok(Ok(page < relation.extents.capacity()))
+            }
+            Ok(_) => Ok(Err(Stall::at(relation, page, Obstacle::NoExtent))),
+            Err(stall) => Ok(Err(stall)),
+        }
+    }
+}

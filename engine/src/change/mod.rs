@@ -1,0 +1,300 @@
+//! Changes: small serializable transactions over pages.
+
+mod allocate;
+mod finish;
+mod page;
+mod scratch;
+
+use std::fmt;
+
+pub use self::page::PageMut;
+pub(crate) use self::scratch::Scratch;
+use self::scratch::{Held, Observed, Origin, Seen};
+use crate::lane::Face;
+use crate::pool::{Entry, Mode, Outcome, Standing, Word};
+use crate::relation::{Phase, Pinned, Trait};
+use crate::worker::{Hint, Obstacle, Stall, at_once};
+use crate::{Error, PageNumber, PageView, Relation, Result, Worker};
+
+impl Worker {
+    /// Runs a change: all of its writes, allocations and frees happen, or none does, and what it
+    /// read still held at that moment. An error or a panic undoes it.
+    ///
+    /// `body` runs again after a conflict or a miss, so it should have no effect but through the
+    /// change and its result. A run that will be repeated may see pages that do not fit together.
+    ///
+    /// ```
+    /// # use nearpage::*;
+    /// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+    /// # let (list, worker) = (engine.create("list")?, engine.worker()?);
+    /// let head = worker.atomically(|change| Ok(change.allocate(&list)?.number()))?;
+    /// let tail = worker.atomically(|change| {
+    ///     let tail = change.allocate(&list)?.number();
+    ///     change.write(&list, head)?.write(0, &tail.get().to_le_bytes());
+    ///     Ok(tail)
+    /// })?;
+    /// assert_eq!(worker.peek(&list, head, |page| page.u64(0))?, tail.get());
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn atomically<T>(&self, body: impl FnMut(&Change<'_>) -> Result<T>) -> Result<T> {
+        at_once(self.atomically_by(Face::Blocking, body))
+    }
+
+    /// As [`Self::atomically`], letting other tasks run during a miss.
+    #[inline]
+    pub async fn atomically_async<T>(
+        &self,
+        body: impl FnMut(&Change<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.atomically_by(Face::Async, body).await
+    }
+
+    #[inline]
+    async fn atomically_by<T>(
+        &self,
+        face: Face,
+        mut body: impl FnMut(&Change<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let attempt = |standing: Standing| {
+            let change = Change {
+                worker: self,
+                standing,
+                is_committed: false,
+            };
+            let result = body(&change);
+            change.finish(result)
+        };
+        let value = self.persist(face, attempt).await?;
+        self.follow_up();
+        Ok(value)
+    }
+}
+
+/// One run of a change. See [`Worker::atomically`].
+///
+/// Pass its errors on with `?`: one of them, [`Error::Restart`], is how it asks to run again.
+pub struct Change<'w> {
+    worker: &'w Worker,
+    standing: Standing,
+    is_committed: bool,
+}
+
+/// Where a page stands for this change.
+enum Found<'r> {
+    /// At this position among the held pages.
+    Ours(usize),
+    Theirs(&'r Entry, Word),
+}
+
+impl Change<'_> {
+    /// Reads a page without latching it, as [`Worker::peek`] does, and sees this change's own
+    /// writes. The change commits only if the page is then still the same.
+    pub fn peek<T>(
+        &self,
+        relation: &Relation,
+        page: impl Into<PageNumber>,
+        mut look: impl FnMut(&PageView<'_>) -> T,
+    ) -> Result<T> {
+        let (pinned, page, hint) = (
+            self.worker.pin(relation)?,
+            page.into().0,
+            Hint::of(relation),
+        );
+        let index = if self.standing == Standing::Token {
+            // A latch cannot fail validation, which is what guarantees progress.
+            self.latch(&pinned, page, hint, true)?
+        } else {
+            match self.find(&pinned, page, hint)? {
+                Found::Ours(index) => index,
+                Found::Theirs(_, word) if word.is_on_disk_only() => {
+                    return Err(self.restart(Stall::at(&pinned, page, Obstacle::Absent(hint))));
+                }
+                Found::Theirs(entry, word) => {
+                    // Noted first, so that an overrun on a stale page counts as a conflict.
+                    self.observe(&pinned, page, Seen::Page(word), hint);
+                    return self.step(|| {
+                        self.worker
+                            .look_optimistically(&pinned, page, entry, word, &mut look)
+                    });
+                }
+            }
+        };
+        let frame = self.worker.scratch.borrow().held[index].frame;
+        let view = PageView::new(self.worker.frames.payload(frame));
+        let value = look(&view);
+        view.check_bounds().map(|()| value)
+    }
+
+    /// Latches a page to read and write it.
+    pub fn write(&self, relation: &Relation, page: impl Into<PageNumber>) -> Result<PageMut<'_>> {
+        let (pinned, page) = (self.worker.pin(relation)?, page.into());
+        let index = self.latch(&pinned, page.0, Hint::of(relation), true)?;
+        self.make_writable(&pinned, page.0, index)?;
+        PageMut::open(self, index).ok_or_else(|| Error::PageInUse {
+            relation: pinned.name.clone(),
+            page,
+        })
+    }
+
+    /// Frees a page, without reading it. Once the change commits, [`Self::allocate`] reuses it.
+    pub fn free(&self, relation: &Relation, page: impl Into<PageNumber>) -> Result<()> {
+        let (pinned, page) = (self.worker.pin(relation)?, page.into().0);
+        let index = self.latch(&pinned, page, Hint::of(relation), false)?;
+        self.make_writable(&pinned, page, index)?;
+        self.worker.scratch.borrow_mut().held[index].is_freed = true;
+        Ok(())
+    }
+
+    /// Runs a step that may meet an obstacle, which ends this run unless we hold the token.
+    #[inline]
+    fn step<T>(&self, step: impl FnMut() -> Result<Result<T, Stall>>) -> Result<T> {
+        self.worker
+            .step(self.standing, step)?
+            .map_err(|stall| self.restart(stall))
+    }
+
+    #[cold]
+    fn restart(&self, stall: Stall) -> Error {
+        self.worker.scratch.borrow_mut().stall.get_or_insert(stall);
+        Error::Restart
+    }
+
+    fn observe(&self, relation: &Pinned, page: u64, seen: Seen, hint: Hint) {
+        self.worker.scratch.borrow_mut().observed.push(Observed {
+            relation: relation.clone(),
+            page,
+            seen,
+            hint,
+        });
+    }
+
+    /// That a page does not exist is a read too, and is validated like one.
+    #[inline]
+    fn find<'r>(&self, relation: &'r Pinned, page: u64, hint: Hint) -> Result<Found<'r>> {
+        let before = relation.entry(page).map(|entry| entry.latch.load());
+        let (entry, word) = relation
+            .find(page)
+            .inspect_err(|error| match (error, before) {
+                (Error::PageFree { .. }, Some(word)) => {
+                    self.observe(relation, page, Seen::Free(word), hint)
+                }
+                (Error::PageFree { .. } | Error::PageOutOfRange { .. }, _) => {
+                    self.observe(relation, page, Seen::PastTheEnd, hint)
+                }
+                _ => {}
+            })?;
+        if word.is_exclusive() {
+            let scratch = &mut *self.worker.scratch.borrow_mut();
+            match scratch.position(relation, page) {
+                Some(index) if scratch.held[index].is_freed => {
+                    return Err(Error::PageFree {
+                        relation: relation.name.clone(),
+                        page: PageNumber(page),
+                    });
+                }
+                Some(index) => return Ok(Found::Ours(index)),
+                None => {}
+            }
+        }
+        Ok(Found::Theirs(entry, word))
+    }
+
+    /// Takes a page's exclusive latch unless we have it, and returns its position.
+    fn latch(&self, relation: &Pinned, page: u64, hint: Hint, needs_bytes: bool) -> Result<usize> {
+        self.step(|| {
+            let (entry, mut word) = match self.find(relation, page, hint)? {
+                Found::Ours(index) => return Ok(Ok(index)),
+                Found::Theirs(entry, word) => (entry, word),
+            };
+            self.check_size()?;
+            if !word.admits(Mode::Exclusive, self.standing) {
+                // Cheaper than undoing, and short enough to be no wait.
+                word = entry
+                    .latch
+                    .spin_until(|word| word.admits(Mode::Exclusive, self.standing));
+            }
+            if word.is_on_disk_only() && needs_bytes {
+                return Ok(Err(Stall::at(relation, page, Obstacle::Absent(hint))));
+            }
+            let latched = || {
+                Ok(Err(Stall::at(
+                    relation,
+                    page,
+                    Obstacle::Latched(Mode::Exclusive),
+                )))
+            };
+            if word.is_free() || word.is_exclusive() || !entry.latch.try_lock(word, self.standing) {
+                return latched();
+            }
+            let origin = if word.is_resident() {
+                Origin::Resident
+            } else {
+                Origin::OnDisk
+            };
+            if origin == Origin::OnDisk {
+                // Either a truncate sees the note and waits for us, or we see its length.
+                relation.note(page, Trait::Resident);
+                if page >= relation.pages() {
+                    entry.latch.unlock(Outcome::Untouched);
+                    return latched();
+                }
+            }
+            Ok(Ok(self.hold(Held::new(
+                relation.clone(),
+                page,
+                entry.frame(),
+                origin,
+                hint,
+            ))))
+        })
+    }
+
+    fn make_writable(&self, relation: &Pinned, page: u64, index: usize) -> Result<()> {
+        if !self.worker.scratch.borrow().held[index].is_writable {
+            self.step(|| Self::admit_write(relation, page))?;
+            self.worker.scratch.borrow_mut().held[index].is_writable = true;
+        }
+        Ok(())
+    }
+
+    /// Announces that a latched page may change. Either a close sees the note and waits for the
+    /// latch, or we see that it has begun.
+    #[inline]
+    fn admit_write(relation: &Pinned, page: u64) -> Result<Result<(), Stall>> {
+        relation.note(page, Trait::Dirty);
+        Ok(match relation.live_phase()? {
+            Phase::Stored => Err(Stall::at(relation, page, Obstacle::Unmarked)),
+            _ => Ok(()),
+        })
+    }
+
+    fn held_pages(&self) -> usize {
+        self.worker.scratch.borrow().held.len()
+    }
+
+    /// Leaves the other half of the pool for other threads, and for what the token's holder needs.
+    fn check_size(&self) -> Result<()> {
+        let limit = self.worker.shared.pool.frame_count() / 2;
+        if self.held_pages() < limit {
+            Ok(())
+        } else {
+            Err(Error::ChangeTooLarge { limit })
+        }
+    }
+
+    fn hold(&self, held: Held) -> usize {
+        let all = &mut self.worker.scratch.borrow_mut().held;
+        all.push(held);
+        all.len() - 1
+    }
+}
+
+impl fmt::Debug for Change<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Change")
+            .field("held_pages", &self.held_pages())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,93 @@
+//! A page that a change may write.
+#![allow(unsafe_code)]
+
+use std::fmt;
+
+use super::Change;
+use super::scratch::{Origin, Overwrite};
+use crate::pool::FrameId;
+use crate::{Error, PageNumber};
+
+/// A page that its [`Change`] has latched. The latch lasts until the change ends, not until this
+/// handle is dropped.
+pub struct PageMut<'c> {
+    change: &'c Change<'c>,
+    held: usize,
+    frame: FrameId,
+    number: PageNumber,
+}
+
+impl<'c> PageMut<'c> {
+    /// `None` if the page has a handle already.
+    pub(super) fn open(change: &'c Change<'c>, index: usize) -> Option<Self> {
+        let held = &mut change.worker.scratch.borrow_mut().held[index];
+        assert!(held.origin != Origin::OnDisk);
+        (!std::mem::replace(&mut held.is_open, true)).then(|| Self {
+            change,
+            held: index,
+            frame: held.frame,
+            number: PageNumber(held.page),
+        })
+    }
+
+    /// The page's place in its relation.
+    #[inline]
+    pub fn number(&self) -> PageNumber {
+        self.number
+    }
+
+    /// The payload, with this change's writes.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the change outlives us and holds the exclusive latch, so the frame stays and only
+        // a handle can store to it. We are the one handle, and `write` needs us mutably.
+        unsafe { self.change.worker.frames.payload_bytes(self.frame) }
+    }
+
+    /// Overwrites the payload from `offset` on. If the bytes do not fit, none is written and the
+    /// change fails with [`Error::OutOfBounds`].
+    #[inline]
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        let words = self.change.worker.frames.payload(self.frame);
+        let scratch = &mut *self.change.worker.scratch.borrow_mut();
+        if !words.contains(offset, bytes.len()) {
+            let error = Error::OutOfBounds {
+                offset,
+                bytes: bytes.len(),
+                payload_size: words.bytes(),
+            };
+            scratch.failure.get_or_insert(error);
+            return;
+        }
+        let held = &mut scratch.held[self.held];
+        held.is_changed = true;
+        // Undoing a new page frees it, so its old bytes do not matter.
+        if held.origin == Origin::Resident {
+            scratch
+                .old_bytes
+                .extend_from_slice(&self.bytes()[offset..][..bytes.len()]);
+            scratch.overwrites.push(Overwrite {
+                held: self.held,
+                offset,
+                bytes: bytes.len(),
+            });
+        }
+        words.copy_from(offset, bytes);
+    }
+}
+
+impl Drop for PageMut<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.change.worker.scratch.borrow_mut().held[self.held].is_open = false;
+    }
+}
+
+impl fmt::Debug for PageMut<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("PageMut")
+            .field("number", &self.number)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,92 @@
+//! Cleaners keep freelists stocked and write behind bulk loaders. They sleep when nobody asks.
+
+mod levels;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use nearpage_iodriver::Wait;
+
+use self::levels::Levels;
+use crate::lane::Lane;
+use crate::pool::BATCH;
+use crate::shared::Shared;
+use crate::sync::{Bell, lock};
+
+/// A cleaner that is this far behind drops further requests, and their senders do the writing.
+const MAX_REQUESTS: usize = 64;
+/// The pause after a failed write, or when workers want frames and none can be evicted.
+const BACKOFF: Duration = Duration::from_millis(10);
+
+/// Pages of the relation in a slot, to be written now.
+type WriteBehind = (u32, Range<u64>);
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    pub bell: Bell,
+    requests: Mutex<VecDeque<WriteBehind>>,
+}
+
+impl Inbox {
+    pub fn write_behind(&self, slot: u32, pages: Range<u64>) {
+        let mut requests = lock(&self.requests);
+        if requests.len() < MAX_REQUESTS {
+            requests.push_back((slot, pages));
+        }
+        drop(requests);
+        self.bell.ring();
+    }
+}
+
+pub(crate) fn run(shared: &Shared, index: usize, mut lane: Lane) {
+    let (inbox, partitions) = (
+        &shared.inboxes[index],
+        shared.plan.cleaners[index].partitions.clone(),
+    );
+    let mut levels = Levels::new(&shared.pool, partitions.clone());
+    while !shared.is_closing() {
+        levels.follow_demand(&shared.pool);
+        let mut has_worked = false;
+        for partition in partitions.clone() {
+            has_worked |= refill(shared, &mut lane, partition);
+        }
+        let request = lock(&inbox.requests).pop_front();
+        if let Some((slot, pages)) = request {
+            // If the slot has changed hands, this merely writes some other pages early.
+            lane.pin_slot(slot)
+                .map(|relation| lane.write_range(&relation, pages));
+            has_worked = true;
+        }
+
+        if lane.has_failed_write() {
+            // The pages are dirty again. A worker that needs their frames, or a flush, will be told.
+            let _ = lane
+                .drain_writes()
+                .inspect_err(|error| tracing::warn!(%error, "a cleaner's write failed"));
+            std::thread::sleep(BACKOFF);
+            inbox.bell.sleep(None);
+        } else if lane.is_writing() {
+            lane.poll(if has_worked { Wait::No } else { Wait::ForOne });
+        } else if !has_worked {
+            lane.tidy();
+            inbox.bell.sleep(None);
+        }
+    }
+}
+
+/// Takes one step towards a partition's level. False if there is none worth taking.
+fn refill(shared: &Shared, lane: &mut Lane, index: usize) -> bool {
+    let (pool, partition) = (&shared.pool, &shared.pool.partitions[index]);
+    let level = partition.level();
+    let missing = level.saturating_sub(partition.free_frames() + lane.promised_to(index));
+    // Chasing single frames would keep the cleaner awake, and its lines bouncing.
+    if missing <= level / 8 {
+        return false;
+    }
+    let wanted = missing.min(4 * BATCH);
+    pool.borrow_surplus(index, wanted) > 0
+        || (pool.domains_from(pool.domain_to_evict(partition.domain)))
+            .any(|domain| lane.evict(domain, index, wanted) > 0)
+}

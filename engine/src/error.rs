@@ -1,0 +1,184 @@
+//! Everything that can go wrong, each with its cause and, where there is one, its fix.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::PageNumber;
+
+/// The result of a call into the engine.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+type Cause = Arc<dyn std::error::Error + Send + Sync>;
+
+/// Why a call failed. A change that fails has changed nothing.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message shows what its fields hold")]
+pub enum Error {
+    /// A setting is outside its limits, or contradicts the volume or the machine.
+    #[error("invalid {setting}: {reason}")]
+    InvalidSetting {
+        setting: &'static str,
+        reason: String,
+    },
+    /// The machine refused memory, a CPU, a thread or a driver.
+    #[error("{0}")]
+    Unavailable(Cause),
+    /// The path holds other data, which was left as it is.
+    #[error(
+        "{device} holds data that is not a nearpage volume, and was left as it is\n  \
+         fix: name a missing or empty file"
+    )]
+    NotAVolume { device: String },
+    /// The volume was written by a newer version.
+    #[error("{device} needs {needs}, which this version lacks\n  fix: use a newer nearpage")]
+    UnsupportedFormat { device: String, needs: String },
+    /// A device of the volume was not named, or does not exist.
+    #[error("{reason}\n  fix: name every device of the volume, in the order of its creation")]
+    MissingDevice { reason: String },
+    /// A device is in the wrong place, of another volume, or an outdated copy.
+    #[error(
+        "{device} {reason}\n  fix: name every device of the volume, in the order of its creation"
+    )]
+    WrongDevice { device: String, reason: String },
+    /// Another engine has the volume open.
+    #[error("{device} is in use by another engine\n  fix: close that one first")]
+    Locked { device: String },
+    /// No device has room. Reads go on, and so do changes to existing pages.
+    #[error("no space is left for {device}\n  fix: free some disk space, or drop a relation")]
+    DiskFull { device: String },
+    /// A device reported an error.
+    #[error("cannot {operation} {device}: {cause}")]
+    Io {
+        operation: &'static str,
+        device: String,
+        cause: Arc<io::Error>,
+    },
+    /// A page on disk fails its checksum.
+    #[error(
+        "page {page} of relation {relation:?} is damaged: its checksum fails at byte {offset} of \
+         {device}"
+    )]
+    DamagedPage {
+        relation: String,
+        page: PageNumber,
+        device: String,
+        offset: u64,
+    },
+    /// The volume's own records are damaged.
+    #[error("the volume on {device} is damaged: {reason}")]
+    DamagedVolume { device: String, reason: String },
+    /// No relation has this name.
+    #[error("there is no relation {relation:?}")]
+    NoSuchRelation { relation: String },
+    /// A relation has this name already.
+    #[error("relation {relation:?} exists already")]
+    RelationExists { relation: String },
+    /// The handle outlived its relation.
+    #[error("relation {relation:?} was dropped")]
+    Dropped { relation: String },
+    /// The handle came from another engine.
+    #[error("the handle of relation {relation:?} belongs to another engine")]
+    ForeignRelation { relation: String },
+    /// The page lies past the end of its relation.
+    #[error("page {page} is past the end of relation {relation:?}, which has {pages} pages")]
+    PageOutOfRange {
+        relation: String,
+        page: PageNumber,
+        pages: u64,
+    },
+    /// The page was freed and has not been allocated again.
+    #[error("page {page} of relation {relation:?} is free")]
+    PageFree { relation: String, page: PageNumber },
+    /// A change asked for a page whose earlier [`PageMut`](crate::PageMut) still exists.
+    #[error(
+        "page {page} of relation {relation:?} is already open in this change\n  \
+         fix: use or drop its first handle"
+    )]
+    PageInUse { relation: String, page: PageNumber },
+    /// An access reached past a page's payload.
+    #[error("{bytes} bytes at offset {offset} reach past a page's payload of {payload_size} bytes")]
+    OutOfBounds {
+        offset: usize,
+        bytes: usize,
+        payload_size: usize,
+    },
+    /// A change touched more pages than it may latch.
+    #[error(
+        "a change may hold at most {limit} pages, which is half of the pool\n  \
+         fix: split the change, or enlarge the pool"
+    )]
+    ChangeTooLarge { limit: usize },
+    /// Every frame stayed latched.
+    #[error(
+        "all {frames} frames of the pool are latched or in use\n  \
+         fix: hold fewer pages at once, or enlarge the pool"
+    )]
+    PoolExhausted { frames: usize },
+    /// The engine was called from inside one of its own closures.
+    #[error(
+        "the engine was called from inside a page closure or a change\n  \
+         fix: to hold several pages, use one change and its own methods"
+    )]
+    Nested,
+    /// The engine was closed.
+    #[error("the engine is closed")]
+    Closed,
+    /// The change must run again. Pass this on with `?`; `atomically` never returns it.
+    #[error("the change must run again")]
+    Restart,
+    /// The caller's own reason to give up a change. See [`Error::abort`].
+    #[error("{0}")]
+    Aborted(Cause),
+}
+
+impl Error {
+    /// Wraps an error of your own, so that a change can fail with it and be undone.
+    pub fn abort(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Aborted(Arc::from(cause.into()))
+    }
+
+    pub(crate) fn setting(setting: &'static str, reason: impl Into<String>) -> Self {
+        Self::InvalidSetting {
+            setting,
+            reason: reason.into(),
+        }
+    }
+
+    pub(crate) fn unavailable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Unavailable(Arc::from(cause.into()))
+    }
+
+    pub(crate) fn io(operation: &'static str, device: &str, cause: io::Error) -> Self {
+        Self::Io {
+            operation,
+            device: device.to_owned(),
+            cause: Arc::new(cause),
+        }
+    }
+}
+
+impl From<nearpage_numa::Error> for Error {
+    fn from(error: nearpage_numa::Error) -> Self {
+        Self::unavailable(error)
+    }
+}
+
+impl From<nearpage_iodriver::Error> for Error {
+    fn from(error: nearpage_iodriver::Error) -> Self {
+        use nearpage_iodriver::Error as Driver;
+        match error {
+            Driver::Missing { device } => Self::MissingDevice {
+                reason: format!("device {device} is missing"),
+            },
+            Driver::Locked { device } => Self::Locked { device },
+            Driver::Full { device, .. } => Self::DiskFull { device },
+            Driver::Io {
+                operation,
+                device,
+                source,
+            } => Self::io(operation, &device, source),
+            other => Self::unavailable(other),
+        }
+    }
+}

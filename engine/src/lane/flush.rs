@@ -1,0 +1,80 @@
+//! Writing a relation's dirty pages on request.
+
+use std::ops::Range;
+
+use super::Lane;
+use super::write::Outgoing;
+use crate::Result;
+use crate::pool::{Mode, Standing, Word};
+use crate::relation::{Pinned, Trait};
+
+impl Lane {
+    /// Starts writes of the dirty pages in a range. Returns those that are latched or being written
+    /// by someone else.
+    pub fn write_range(&mut self, relation: &Pinned, pages: Range<u64>) -> Vec<u64> {
+        let mut dirty = relation.noted(pages, Trait::Dirty);
+        let mut left = Vec::new();
+        loop {
+            let outgoing = |(page, _)| Outgoing {
+                relation: relation.clone(),
+                page,
+                victim: None,
+            };
+            let batch: Vec<Outgoing> = dirty
+                .by_ref()
+                .take(self.batch_pages())
+                .map(outgoing)
+                .collect();
+            if batch.is_empty() {
+                return left;
+            }
+            self.start_writes(batch, |page| left.push(page));
+        }
+    }
+
+    /// Writes every change to these relations that was made, or latched, before the call.
+    pub fn flush(&mut self, relations: &[Pinned]) -> Result<()> {
+        let mut left = Vec::new();
+        for relation in relations {
+            // One past the end, where an append may have latched its entry and passed its checks.
+            let pages = self.write_range(relation, 0..relation.pages() + 1);
+            left.extend(pages.into_iter().map(|page| (relation, page)));
+        }
+        self.drain_writes()?;
+        left.into_iter()
+            .try_for_each(|(relation, page)| self.flush_contended(relation, page))
+    }
+
+    fn flush_contended(&mut self, relation: &Pinned, page: u64) -> Result<()> {
+        let latch = &relation.entry(page).expect("it was noted").latch;
+        let shared = self.shared.clone();
+        // Most of these are a cleaner's writes, which end by themselves and leave nothing to do.
+        let mut privilege = None;
+        let mut is_written = false;
+        while !is_written && Trait::Dirty.may_hold_for(latch.load()) {
+            if privilege.is_none() && (latch.load().is_dirty() || latch.load().is_exclusive()) {
+                // In this order, so that the reservation ends before the turn.
+                let turn = shared.token.take();
+                privilege = Some((latch.reserve(), turn));
+            }
+            let can_copy = |word: Word| word.admits(Mode::Shared, Standing::Token);
+            let holds_turn = privilege.is_some();
+            latch.wait_until(None, |word| {
+                if holds_turn {
+                    !word.is_writing() && can_copy(word)
+                } else {
+                    !word.is_writing() || word.is_dirty()
+                }
+            });
+            is_written = true;
+            let outgoing = Outgoing {
+                relation: relation.clone(),
+                page,
+                victim: None,
+            };
+            self.start_writes(vec![outgoing], |_| is_written = false);
+            self.drain_writes()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+//! One thread's way to the devices and the freelists. Workers and cleaners each have one.
+//!
+//! A lane runs no user code. Whoever starts a write through it reaps that write before waiting for
+//! a latch or the token, and before returning to the user. Reads may stay in flight, under a quota.
+
+mod evict;
+mod flush;
+mod read;
+mod supply;
+mod write;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Waker;
+
+use nearpage_iodriver::{Completion, Queue, Wait};
+use nearpage_numa::NodeId;
+
+use self::read::Reads;
+pub(crate) use self::read::{Face, Receipt};
+use self::write::Writes;
+use crate::Result;
+use crate::relation::{Pinned, Pins};
+use crate::shared::Shared;
+use crate::statistics::{Table, WorkerId};
+
+const QUEUE_DEPTH: u32 = 256;
+/// Set in the tag of a write.
+const WRITE_TAG: u64 = 1 << 63;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Worker(WorkerId),
+    /// A user's thread inside a call on the engine itself.
+    Caller,
+    Cleaner,
+}
+
+pub(crate) struct Lane {
+    /// First, so that it is dropped, and its I/O has ended, before the memory goes.
+    queue: Box<dyn Queue>,
+    /// Cloned to call into the engine while the lane is borrowed, without touching the `Arc`.
+    #[allow(clippy::redundant_allocation)]
+    shared: Rc<Arc<Shared>>,
+    pub table: Arc<Table>,
+    pub pins: Pins,
+    /// Tasks whose reads have completed. The worker wakes them once it has let go of the lane.
+    pub woken: Vec<Waker>,
+    role: Role,
+    node: NodeId,
+    partition: usize,
+    reads: Reads,
+    writes: Writes,
+    completions: Vec<Completion>,
+}
+
+impl Lane {
+    pub fn new(shared: &Arc<Shared>, role: Role, node: NodeId, partition: usize) -> Result<Self> {
+        let worker = if let Role::Worker(id) = role {
+            Some(id)
+        } else {
+            None
+        };
+        Ok(Self {
+            queue: shared.volume.storage.queue(QUEUE_DEPTH)?,
+            shared: Rc::new(Arc::clone(shared)),
+            table: shared.tables.lend(node, worker),
+            pins: Pins::default(),
+            woken: Vec::new(),
+            role,
+            node,
+            partition,
+            reads: Reads::default(),
+            writes: Writes::default(),
+            completions: Vec::new(),
+        })
+    }
+
+    /// A lane for the length of one call.
+    pub fn for_caller(shared: &Arc<Shared>) -> Result<Self> {
+        Self::new(shared, Role::Caller, shared.pool.domains[0].node, 0)
+    }
+
+    pub fn pin_slot(&mut self, slot: u32) -> Option<Pinned> {
+        self.pins.in_slot(&self.shared.registry, slot)
+    }
+
+    pub fn tidy(&mut self) {
+        self.pins.tidy(&self.shared.registry);
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.reads.is_empty() || self.is_writing()
+    }
+
+    /// Sends what is queued, and deals with what has completed.
+    pub fn poll(&mut self, wait: Wait) {
+        let mut completions = std::mem::take(&mut self.completions);
+        self.queue.poll(wait, &mut completions);
+        for Completion { tag, result } in completions.drain(..) {
+            if tag & WRITE_TAG == 0 {
+                self.finish_read(tag as usize, result);
+            } else {
+                self.finish_write((tag & !WRITE_TAG) as usize, result);
+            }
+        }
+        self.completions = completions;
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        while self.is_busy() {
+            self.poll(Wait::ForOne);
+        }
+        self.shared.tables.take_back(&self.table);
+    }
+}

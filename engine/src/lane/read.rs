@@ -1,0 +1,352 @@
+//! Reads. A frame stays private until its read completes, so an unreaped read blocks nobody.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::io;
+use std::rc::Rc;
+use std::task::Waker;
+
+use nearpage_iodriver::{Operation, Request, Segment, Wait};
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::Lane;
+use crate::pool::{Arrival, FrameId, Outcome, Queue, Source, Standing, Word};
+use crate::relation::{Pinned, Trait};
+use crate::statistics::Event;
+use crate::{Error, PageNumber, Result};
+
+/// Neighbours merge into reads of up to this size.
+const MAX_READ_BYTES: usize = 1 << 20;
+
+/// Whether the caller stays until its read is reaped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Face {
+    Blocking,
+    Async,
+}
+
+/// One access's claim on a read. Once it is done the access tries again, unless it failed.
+#[derive(Default)]
+pub(crate) struct Receipt {
+    pub is_done: Cell<bool>,
+    pub error: Cell<Option<Error>>,
+    pub waker: Cell<Option<Waker>>,
+}
+
+/// Consecutive pages of one extent.
+struct Read {
+    relation: Pinned,
+    first_page: u64,
+    truncations: u64,
+    arrival: Arrival,
+    /// Each page's frame, and its latch word when the read began.
+    pages: Vec<(FrameId, Word)>,
+    /// Whose quota pays for the frames.
+    payer: Option<usize>,
+    receipts: Vec<(u64, Rc<Receipt>)>,
+}
+
+#[derive(Default)]
+pub(super) struct Reads {
+    in_flight: Slab<Read>,
+    /// By relation serial and page, so that this worker's tasks share a read.
+    by_page: FxHashMap<(u64, u64), usize>,
+    frames_held: usize,
+    frames: Vec<FrameId>,
+    segments: Vec<Segment>,
+}
+
+impl Reads {
+    pub fn is_empty(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+}
+
+/// How far [`Lane::read_ahead`] got.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Progress {
+    /// Pages that were dealt with. The rest must wait for frames or quota.
+    pub passed: usize,
+    /// Those of them that needed a read.
+    pub missed: usize,
+}
+
+impl Lane {
+    pub fn max_read_pages(&self) -> usize {
+        MAX_READ_BYTES / self.shared.pool.frames.page_size()
+    }
+
+    /// Starts or joins the read of a page that is needed now. `None` means that there is nothing to
+    /// wait for, and the access should try again.
+    pub fn demand(
+        &mut self,
+        relation: &Pinned,
+        page: u64,
+        face: Face,
+    ) -> Result<Option<Rc<Receipt>>> {
+        let mut must_stay = face == Face::Blocking;
+        if !self.reads.by_page.contains_key(&(relation.serial, page)) {
+            let (entry, _) = relation.find(page)?;
+            self.take_frame_patiently(relation, self.shared.pool.clock.queue_for(entry))
+                .map(|frame| self.reads.frames.push(frame))?;
+            let mut payer = None;
+            while !must_stay && payer.is_none() {
+                payer = self.take_quota(1).map(|(payer, _)| payer);
+                if payer.is_none() {
+                    must_stay = self.reads.is_empty();
+                    self.poll(Wait::ForOne);
+                }
+            }
+            self.start_read(relation, page, Arrival::Demanded, payer);
+        }
+        let Some(&key) = self.reads.by_page.get(&(relation.serial, page)) else {
+            return Ok(None);
+        };
+        let receipt = Rc::new(Receipt::default());
+        self.reads.in_flight[key]
+            .receipts
+            .push((page, Rc::clone(&receipt)));
+        while must_stay && !receipt.is_done.get() {
+            self.poll(Wait::ForOne);
+        }
+        Ok(Some(receipt))
+    }
+
+    /// Starts reads for those of `pages` that only the disk has, and waits for none of them.
+    pub fn read_ahead(&mut self, relation: &Pinned, pages: impl Iterator<Item = u64>) -> Progress {
+        let mut progress = Progress::default();
+        let mut pages = pages.peekable();
+        while let Some(first) = pages.next() {
+            if !self.needs_read(relation, first) {
+                progress.passed += 1;
+                continue;
+            }
+            let mut count = 1;
+            while count < self.max_read_pages()
+                && (pages.next_if(|&page| {
+                    page == first + count as u64
+                        && self.needs_read(relation, page)
+                        && relation.extents.continues_at(page)
+                }))
+                .is_some()
+            {
+                count += 1;
+            }
+            let started = self.read_run_ahead(relation, first, count);
+            progress.passed += started;
+            progress.missed += started;
+            if started < count {
+                break;
+            }
+        }
+        if progress.missed > 0 {
+            self.poll(Wait::No);
+        }
+        progress
+    }
+
+    fn needs_read(&self, relation: &Pinned, page: u64) -> bool {
+        relation
+            .entry(page)
+            .is_none_or(|entry| entry.latch.load().is_on_disk_only())
+            && page < relation.pages()
+            && !self.reads.by_page.contains_key(&(relation.serial, page))
+    }
+
+    fn read_run_ahead(&mut self, relation: &Pinned, first: u64, count: usize) -> usize {
+        let Some((payer, granted)) = self.take_quota(count) else {
+            return 0;
+        };
+        let mut frames = std::mem::take(&mut self.reads.frames);
+        self.take_frames(relation, granted, Queue::Probation, &mut frames);
+        // In order, so that neighbouring frames merge into one segment.
+        frames.sort_unstable();
+        let taken = frames.len();
+        self.reads.frames = frames;
+        self.return_quota(payer, granted - taken);
+        self.start_read(relation, first, Arrival::Ahead, Some(payer));
+        taken
+    }
+
+    /// Takes quota for up to `wanted` frames from one partition: our own, unless that has none.
+    fn take_quota(&mut self, wanted: usize) -> Option<(usize, usize)> {
+        let pool = &self.shared.pool;
+        let wanted = wanted.min(pool.read_limit() - self.reads.frames_held);
+        let (payer, granted) = (self.partition..pool.partitions.len())
+            .chain(0..self.partition)
+            .take_while(|_| wanted > 0)
+            .map(|payer| (payer, pool.partitions[payer].take_read_quota(wanted)))
+            .find(|&(_, granted)| granted > 0)?;
+        self.reads.frames_held += granted;
+        Some((payer, granted))
+    }
+
+    fn return_quota(&mut self, payer: usize, frames: usize) {
+        if frames > 0 {
+            self.reads.frames_held -= frames;
+            self.shared.pool.partitions[payer].return_read_quota(frames);
+        }
+    }
+
+    /// Reads pages from `first_page` on into the frames just taken, as far as they still need it.
+    fn start_read(
+        &mut self,
+        relation: &Pinned,
+        first_page: u64,
+        arrival: Arrival,
+        payer: Option<usize>,
+    ) {
+        let truncations = relation.truncations();
+        let absent = |(&frame, page): (&FrameId, u64)| {
+            let (_, word) = relation.find(page).ok()?;
+            word.is_on_disk_only().then_some((frame, word))
+        };
+        let pages: Vec<_> = self
+            .reads
+            .frames
+            .iter()
+            .zip(first_page..)
+            .map_while(absent)
+            .collect();
+        let spare = self.reads.frames.len() - pages.len();
+        self.shared.pool.release(
+            self.partition,
+            &self.reads.frames[pages.len()..],
+            Source::Other,
+        );
+        self.reads.frames.clear();
+        payer.inspect(|&payer| self.return_quota(payer, spare));
+        if pages.is_empty() {
+            return;
+        }
+
+        let (frames, reads) = (&self.shared.pool.frames, &mut self.reads);
+        reads.segments.clear();
+        let runs = pages.chunk_by(|a, b| a.0.is_followed_by(b.0));
+        reads
+            .segments
+            .extend(runs.map(|run| frames.segment(run[0].0, run.len())));
+        let row = self.table.row(relation);
+        row.add(Event::Read, 1);
+        row.add(Event::ReadByte, pages.len() * frames.page_size());
+        row.add(
+            Event::Readahead,
+            if arrival == Arrival::Ahead {
+                pages.len()
+            } else {
+                0
+            },
+        );
+
+        let key = reads.in_flight.vacant_key();
+        reads.by_page.extend(
+            (first_page..)
+                .take(pages.len())
+                .map(|page| ((relation.serial, page), key)),
+        );
+        let place = relation.extents.place_of(first_page);
+        let (relation, receipts) = (relation.clone(), Vec::new());
+        reads.in_flight.insert(Read {
+            relation,
+            first_page,
+            truncations,
+            arrival,
+            pages,
+            payer,
+            receipts,
+        });
+        let operation = Operation::Read {
+            offset: place.offset,
+            into: &reads.segments,
+        };
+        // SAFETY: the frames are private to this read until it completes, and the lane keeps the
+        // arenas mapped until its queue has been dropped.
+        unsafe {
+            self.queue.submit(Request {
+                tag: key as u64,
+                device: place.device,
+                operation,
+            })
+        };
+    }
+
+    pub(super) fn finish_read(&mut self, key: usize, result: io::Result<()>) {
+        let read = self.reads.in_flight.remove(key);
+        let relation = &read.relation;
+        let device = || {
+            self.shared
+                .volume
+                .device_name(relation.extents.place_of(read.first_page).device)
+        };
+        let failure = result
+            .err()
+            .map(|cause| Error::io("read a page from", device(), cause));
+        for (&(frame, seen), page) in read.pages.iter().zip(read.first_page..) {
+            self.reads.by_page.remove(&(relation.serial, page));
+            // One bad sector fails a merged read, so each of its pages gets a read of its own.
+            let Err(error) = self.publish(&read, page, frame, seen, failure.as_ref()) else {
+                continue;
+            };
+            if failure.is_none() || read.pages.len() == 1 {
+                let waiting = read.receipts.iter().filter(|(wanted, _)| *wanted == page);
+                waiting.for_each(|(_, receipt)| receipt.error.set(Some(error.clone())));
+            }
+        }
+        for (_, receipt) in &read.receipts {
+            receipt.is_done.set(true);
+            self.woken.extend(receipt.waker.take());
+        }
+        read.payer
+            .inspect(|&payer| self.return_quota(payer, read.pages.len()));
+    }
+
+    /// Makes a page resident, or reports its damage, unless what was read is out of date.
+    fn publish(
+        &self,
+        read: &Read,
+        page: u64,
+        frame: FrameId,
+        seen: Word,
+        failure: Option<&Error>,
+    ) -> Result<()> {
+        let (pool, relation) = (&self.shared.pool, &read.relation);
+        // SAFETY: the read has completed and the frame is still private.
+        let is_whole = failure.is_none()
+            && relation
+                .identity(page)
+                .matches(unsafe { pool.frames.page(frame) });
+        let entry = relation.entry(page).expect("found before the read began");
+
+        // The version moved if anyone loaded this page meanwhile, so our copy may be stale. A
+        // reservation is no obstacle: its holder wants the page loaded.
+        let mut is_current = entry.latch.try_lock(seen, Standing::Token);
+        if is_current {
+            // Either a truncate sees the note and waits for our latch, or we see its count.
+            relation.note(page, Trait::Resident);
+            is_current = relation.truncations() == read.truncations;
+            if is_current && is_whole {
+                pool.descriptor(frame).assign(relation.slot, page);
+                entry.install(frame, read.arrival);
+                entry.latch.unlock(Outcome::Loaded);
+                return Ok(());
+            }
+            entry.latch.unlock(Outcome::Untouched);
+        }
+        pool.release(self.partition, &[frame], Source::Other);
+        self.table.row(relation).add(
+            Event::ReadaheadWasted,
+            usize::from(read.arrival == Arrival::Ahead),
+        );
+        if !is_current {
+            return Ok(());
+        }
+        let place = relation.extents.place_of(page);
+        Err(failure.cloned().unwrap_or_else(|| Error::DamagedPage {
+            relation: relation.name.clone(),
+            page: PageNumber(page),
+            device: self.shared.volume.device_name(place.device).to_owned(),
+            offset: place.offset,
+        }))
+    }
+}

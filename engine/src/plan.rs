@@ -1,0 +1,269 @@
+//! The placement plan: each node's share of the pool, and which CPUs work and clean.
+
+use std::fmt;
+use std::str::FromStr;
+
+use nearpage_numa::{Binding, CpuId, Home, NodeId, Topology};
+
+use crate::pool::share;
+use crate::{Error, Result};
+
+/// The smallest pool, and the smallest share of one that a node is given.
+pub(crate) const MIN_POOL_PAGES: usize = 64;
+/// When the number of workers is not known, a node with this many cores can spare some.
+const CORES_TO_SPARE_ONE: usize = 8;
+
+/// Where each node's frames are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Placement {
+    /// In that node's own memory.
+    #[default]
+    Local,
+    /// Spread over all nodes, page by page.
+    Interleave,
+    /// On the farthest node, to measure what locality is worth.
+    Remote,
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Local => "local",
+            Self::Interleave => "interleave",
+            Self::Remote => "remote",
+        })
+    }
+}
+
+impl FromStr for Placement {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        crate::builder::choose(
+            "placement",
+            text,
+            &[Self::Local, Self::Interleave, Self::Remote],
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wishes {
+    pub pages: usize,
+    pub page_size: usize,
+    pub placement: Placement,
+    pub partitions: Option<usize>,
+    pub cleaners_per_node: usize,
+    pub workers: Option<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct DomainPlan {
+    pub node: NodeId,
+    pub memory_node: Option<NodeId>,
+    pub binding: Binding,
+    pub pages: usize,
+    pub partitions: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct CleanerPlan {
+    pub cpus: Vec<CpuId>,
+    pub partitions: std::ops::Range<usize>,
+}
+
+/// A place for a worker.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Seat {
+    pub cpu: CpuId,
+    pub node: NodeId,
+    pub partition: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub domains: Vec<DomainPlan>,
+    pub cleaners: Vec<CleanerPlan>,
+    /// In the order in which they fill: round the nodes, SMT siblings and cleaners' cores last.
+    pub seats: Vec<Seat>,
+    /// False for a copied or simulated topology, whose CPU and node ids mean nothing here.
+    pub is_real: bool,
+    pub fallbacks: Vec<String>,
+}
+
+impl Plan {
+    pub fn new(topology: &Topology, wishes: Wishes) -> Result<Self> {
+        let homes = topology.homes();
+        if homes.iter().any(|home| home.cores.is_empty()) {
+            return Err(Error::setting("topology", "it allows no CPU"));
+        }
+        if wishes.placement == Placement::Remote && homes.len() == 1 {
+            let reason = "remote needs two NUMA nodes, and one is available\n  fix: use local";
+            return Err(Error::setting("placement", reason));
+        }
+        let mut plan = Self {
+            domains: Vec::new(),
+            cleaners: Vec::new(),
+            seats: Vec::new(),
+            is_real: topology.is_this_machine(),
+            fallbacks: Vec::new(),
+        };
+
+        let pages = split_pool(&homes, wishes);
+        let too_small = pages.iter().any(|&pages| pages < MIN_POOL_PAGES);
+        let groups: Vec<(&[Home], usize)> =
+            if too_small || wishes.partitions.is_some_and(|count| count < homes.len()) {
+                let why = if too_small {
+                    "is too small"
+                } else {
+                    "has too few partitions"
+                };
+                let nodes = homes.len();
+                let note = format!("the pool {why} to split over {nodes} nodes");
+                if wishes.placement == Placement::Remote {
+                    return Err(Error::setting(
+                        "placement",
+                        format!("remote fails as {note}"),
+                    ));
+                }
+                plan.fallbacks
+                    .push(format!("{note}, so its frames are interleaved"));
+                vec![(&homes, wishes.pages)]
+            } else {
+                homes.chunks(1).zip(pages).collect()
+            };
+
+        let mut ranked_seats = Vec::new();
+        for (index, &(group, pages)) in groups.iter().enumerate() {
+            let cores: Vec<(NodeId, &[CpuId])> = (group.iter())
+                .flat_map(|home| home.cores.iter().map(|core| (home.node, &core[..])))
+                .collect();
+            let first: usize = plan.domains.iter().map(|domain| domain.partitions).sum();
+            let partitions = wishes
+                .partitions
+                .map_or(cores.len(), |all| share(all, groups.len(), index).len());
+            let workers = wishes.workers.map(|all| all.div_ceil(groups.len()));
+            let working = plan.add_cleaners(&cores, first, partitions, workers, wishes)?;
+            for (position, &(node, core)) in cores.iter().enumerate() {
+                for (sibling, &cpu) in core.iter().enumerate() {
+                    let seat = Seat {
+                        cpu,
+                        node,
+                        partition: first + position % partitions,
+                    };
+                    ranked_seats.push(((position >= working, sibling, position), seat));
+                }
+            }
+            let memory_node = match (wishes.placement, group) {
+                (Placement::Remote, _) => Some(farthest(topology, &homes, index)),
+                (Placement::Local, [home]) => Some(home.node),
+                _ => (homes.len() == 1).then_some(homes[0].node),
+            };
+            let binding = match memory_node {
+                _ if !plan.is_real => Binding::Anywhere,
+                Some(node) => Binding::Node(node),
+                None => Binding::Interleave(homes.iter().map(|home| home.node).collect()),
+            };
+            let node = group[0].node;
+            plan.domains.push(DomainPlan {
+                node,
+                memory_node,
+                binding,
+                pages,
+                partitions,
+            });
+        }
+        ranked_seats.sort_by_key(|&(rank, _)| rank);
+        plan.seats = ranked_seats.into_iter().map(|(_, seat)| seat).collect();
+        Ok(plan)
+    }
+
+    /// Gives a domain's cleaners its last cores if those are spare, and otherwise lets them roam
+    /// it. Returns how many cores are left for workers.
+    fn add_cleaners(
+        &mut self,
+        cores: &[(NodeId, &[CpuId])],
+        first_partition: usize,
+        partitions: usize,
+        workers: Option<usize>,
+        wishes: Wishes,
+    ) -> Result<usize> {
+        let count = wishes.cleaners_per_node;
+        let spare = match workers {
+            Some(workers) => workers + count <= cores.len(),
+            None => count * CORES_TO_SPARE_ONE <= cores.len(),
+        };
+        if count > 64 {
+            return Err(Error::setting(
+                "cleaners",
+                format!("{count} is more than 64 a node"),
+            ));
+        }
+        for index in 0..count {
+            let own = if spare {
+                &cores[cores.len() - 1 - index..][..1]
+            } else {
+                cores
+            };
+            // More cleaners than partitions share them.
+            let mine = share(partitions, count, index);
+            let start = first_partition + mine.start;
+            self.cleaners.push(CleanerPlan {
+                cpus: own
+                    .iter()
+                    .flat_map(|(_, core)| core.iter().copied())
+                    .collect(),
+                partitions: start..start + mine.len().max(1),
+            });
+        }
+        Ok(cores.len() - if spare { count } else { 0 })
+    }
+}
+
+/// Shares follow cores, or memory where that would overfill a node.
+fn split_pool(homes: &[Home], wishes: Wishes) -> Vec<usize> {
+    let hugepage = (2 << 20) / wishes.page_size;
+    let granule = if wishes.pages / homes.len() >= 16 * hugepage {
+        hugepage
+    } else {
+        1
+    };
+    let split = |weight: fn(&Home) -> u64| -> Vec<usize> {
+        let total: u128 = homes.iter().map(|home| u128::from(weight(home))).sum();
+        let (mut so_far, mut given) = (0, 0);
+        let each = |home: &Home| {
+            so_far += u128::from(weight(home));
+            let end = (wishes.pages as u128 * so_far / total) as usize;
+            let end = if so_far == total {
+                end
+            } else {
+                end / granule * granule
+            };
+            end - std::mem::replace(&mut given, end)
+        };
+        homes.iter().map(each).collect()
+    };
+    let by_cores = split(|home| home.cores.len() as u64);
+    let overfills = |(home, &pages): (&Home, &usize)| {
+        (pages * wishes.page_size) as u64 > home.memory_bytes / 10 * 8
+    };
+    if homes.iter().zip(&by_cores).any(overfills) {
+        split(|home| home.memory_bytes.max(1))
+    } else {
+        by_cores
+    }
+}
+
+/// Ties go to the node halfway round, so that equal nodes each host one other's frames.
+fn farthest(topology: &Topology, homes: &[Home], from: usize) -> NodeId {
+    let count = homes.len();
+    let node = |step: usize| homes[(from + step) % count].node;
+    let rank = |&step: &usize| {
+        (
+            topology.distance(node(0), node(step)),
+            std::cmp::Reverse(step.abs_diff(count / 2)),
+        )
+    };
+    node((1..count).max_by_key(rank).unwrap_or(0))
+}

@@ -1,0 +1,112 @@
+//! A translation entry: 16 bytes for each page of a relation, resident or not.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32};
+
+use super::FrameId;
+use super::latch::Latch;
+
+/// The low bits of `usage` count accesses up to this, after which a hit stores nothing.
+const SATURATED: u8 = 3;
+/// Read for an access that has not happened yet.
+const DEMANDED: u8 = 1 << 2;
+/// Read ahead, and not used yet.
+const AHEAD: u8 = 1 << 3;
+/// Replacement has passed over this unused page once.
+const SPARED: u8 = 1 << 4;
+
+/// Why a page came into the pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    Demanded,
+    Ahead,
+    Allocated,
+}
+
+fn unused_arrival(usage: u8) -> Option<Arrival> {
+    match usage & (DEMANDED | AHEAD) {
+        DEMANDED => Some(Arrival::Demanded),
+        AHEAD => Some(Arrival::Ahead),
+        _ => None,
+    }
+}
+
+/// Races on `usage` and `left_in` are harmless: they only steer replacement and statistics.
+#[derive(Debug, Default)]
+pub(crate) struct Entry {
+    pub latch: Latch,
+    /// Always a frame of the pool, so that a stale optimistic reader stays in bounds.
+    frame: AtomicU32,
+    /// The era in which the page was evicted on probation, or 0.
+    left_in: AtomicU16,
+    usage: AtomicU8,
+}
+
+const _: () = assert!(size_of::<Entry>() == 16);
+
+impl Entry {
+    #[inline]
+    pub fn frame(&self) -> FrameId {
+        FrameId(self.frame.load(Relaxed))
+    }
+
+    /// The caller holds the exclusive latch of an absent page.
+    pub fn install(&self, frame: FrameId, arrival: Arrival) {
+        self.frame.store(frame.0, Relaxed);
+        let usage = match arrival {
+            Arrival::Demanded => DEMANDED,
+            Arrival::Ahead => AHEAD,
+            Arrival::Allocated => 0,
+        };
+        self.usage.store(usage, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_hot(&self) -> bool {
+        self.usage.load(Relaxed) == SATURATED
+    }
+
+    /// Records an access. The first after a read is the miss, and learns why the page was read.
+    pub fn touch(&self, counts_as_use: bool) -> Option<Arrival> {
+        let usage = self.usage.load(Relaxed);
+        if usage > SATURATED {
+            return unused_arrival(self.usage.swap(0, Relaxed));
+        }
+        if counts_as_use && usage < SATURATED {
+            self.usage.store(usage + 1, Relaxed);
+        }
+        None
+    }
+
+    /// Accesses since the miss, or since replacement last set it.
+    pub fn uses(&self) -> u8 {
+        self.usage.load(Relaxed) & SATURATED
+    }
+
+    pub fn set_uses(&self, uses: u8) {
+        self.usage.store(uses, Relaxed);
+    }
+
+    /// True, once, for a page whose reader has yet to come for it.
+    pub fn spare(&self) -> bool {
+        let usage = self.usage.load(Relaxed);
+        unused_arrival(usage).is_some()
+            && usage & SPARED == 0
+            && self
+                .usage
+                .compare_exchange(usage, usage | SPARED, Relaxed, Relaxed)
+                .is_ok()
+    }
+
+    pub fn is_unused_readahead(&self) -> bool {
+        self.usage.load(Relaxed) & AHEAD != 0
+    }
+
+    pub fn left_in(&self) -> u16 {
+        self.left_in.load(Relaxed)
+    }
+
+    pub fn set_left_in(&self, era: u16) {
+        self.left_in.store(era, Relaxed);
+    }
+}

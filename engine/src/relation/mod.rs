@@ -1,0 +1,93 @@
+//! Relations: numbered pages under a name.
+
+mod extents;
+mod lifecycle;
+mod registry;
+mod state;
+mod summary;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use self::registry::{Pinned, Pins, Registry};
+pub(crate) use self::state::{Phase, RelationState};
+pub(crate) use self::summary::Trait;
+use crate::Strategy;
+
+/// A handle on a relation, which any thread may use. Clone it once a thread, not once an access.
+#[derive(Clone)]
+pub struct Relation {
+    pub(crate) state: Arc<RelationState>,
+    pub(crate) strategy: Strategy,
+}
+
+impl Relation {
+    pub(crate) fn new(state: Arc<RelationState>) -> Self {
+        Self {
+            state,
+            strategy: Strategy::default(),
+        }
+    }
+
+    /// The name that it was created with.
+    pub fn name(&self) -> &str {
+        &self.state.name
+    }
+
+    /// The tag that it was created with. See [`RelationOptions::kind`].
+    pub fn kind(&self) -> u32 {
+        self.state.kind
+    }
+
+    /// One more than the highest page number. Free pages count.
+    pub fn pages(&self) -> u64 {
+        self.state.pages()
+    }
+
+    /// How many of its pages are in the pool. This looks at each of them.
+    pub fn resident_pages(&self) -> u64 {
+        let pages = self.state.noted(0..self.pages(), Trait::Resident);
+        pages
+            .filter(|(_, entry)| entry.latch.load().is_resident())
+            .count() as u64
+    }
+
+    /// Another handle on the same relation, whose reads and changes follow `strategy`.
+    #[must_use]
+    pub fn with_strategy(&self, strategy: Strategy) -> Self {
+        Self {
+            state: Arc::clone(&self.state),
+            strategy,
+        }
+    }
+}
+
+impl fmt::Debug for Relation {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("Relation"))
+            .field("name", &self.name())
+            .field("pages", &self.pages())
+            .field("strategy", &self.strategy)
+            .finish_non_exhaustive()
+    }
+}
+
+/// What is fixed when a relation is created.
+#[derive(Clone, Debug, Default)]
+pub struct RelationOptions {
+    kind: u32,
+}
+
+impl RelationOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A tag of your own, 0 by default, by which a structure can tell its relations from others.
+    #[must_use]
+    pub fn kind(mut self, kind: u32) -> Self {
+        self.kind = kind;
+        self
+    }
+}

@@ -1,0 +1,188 @@
+//! The relations that exist, and each thread's private references to them.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use crossbeam_utils::CachePadded;
+use slab::Slab;
+
+use super::{Phase, RelationState};
+use crate::sync::lock;
+use crate::volume::{Contents, Label, RelationRecord};
+use crate::{Error, Result};
+
+struct Index {
+    by_slot: Slab<Arc<RelationState>>,
+    by_name: BTreeMap<String, u32>,
+    next_id: u64,
+}
+
+impl Index {
+    fn insert(&mut self, record: &RelationRecord, label: &Label) -> Result<Arc<RelationState>> {
+        let slot = self.by_slot.vacant_key() as u32;
+        let state = Arc::new(RelationState::new(record, label, slot)?);
+        self.by_slot.insert(Arc::clone(&state));
+        self.by_name.insert(record.name.clone(), slot);
+        Ok(state)
+    }
+}
+
+pub(crate) struct Registry {
+    index: Mutex<Index>,
+    drops: CachePadded<AtomicU64>,
+}
+
+impl Registry {
+    pub fn new(contents: &Contents, label: &Label) -> Result<Self> {
+        let mut index = Index {
+            by_slot: Slab::new(),
+            by_name: BTreeMap::new(),
+            next_id: contents.next_id,
+        };
+        contents
+            .relations
+            .iter()
+            .try_for_each(|record| index.insert(record, label).map(drop))?;
+        Ok(Self {
+            index: Mutex::new(index),
+            drops: CachePadded::default(),
+        })
+    }
+
+    /// Adds a relation, under the next id.
+    pub fn add(&self, mut record: RelationRecord, label: &Label) -> Result<Arc<RelationState>> {
+        let mut index = lock(&self.index);
+        if index.by_name.contains_key(&record.name) {
+            return Err(Error::RelationExists {
+                relation: record.name,
+            });
+        }
+        record.id = index.next_id;
+        index.next_id += 1;
+        index.insert(&record, label)
+    }
+
+    /// Lets go of a dropped relation that has no page left in the pool.
+    pub fn remove(&self, relation: &RelationState) {
+        lock(&self.index).by_slot.remove(relation.slot as usize);
+        self.drops.fetch_add(1, Relaxed);
+    }
+
+    /// Takes a relation out of the names and the next catalog. Evictors can still find it.
+    pub fn unname(&self, relation: &RelationState) {
+        lock(&self.index).by_name.remove(&relation.name);
+    }
+
+    pub fn named(&self, name: &str) -> Option<Arc<RelationState>> {
+        let index = lock(&self.index);
+        index
+            .by_name
+            .get(name)
+            .map(|&slot| Arc::clone(&index.by_slot[slot as usize]))
+    }
+
+    fn in_slot(&self, slot: u32) -> Option<Arc<RelationState>> {
+        lock(&self.index).by_slot.get(slot as usize).cloned()
+    }
+
+    /// Fails unless the relation exists, and in this engine.
+    pub fn check_owns(&self, relation: &RelationState) -> Result<()> {
+        if self
+            .in_slot(relation.slot)
+            .is_some_and(|ours| ours.serial == relation.serial)
+        {
+            return relation.live_phase().map(drop);
+        }
+        relation.live_phase()?;
+        Err(Error::ForeignRelation {
+            relation: relation.name.clone(),
+        })
+    }
+
+    /// In order of name.
+    pub fn all(&self) -> Vec<Arc<RelationState>> {
+        let index = lock(&self.index);
+        index
+            .by_name
+            .values()
+            .map(|&slot| Arc::clone(&index.by_slot[slot as usize]))
+            .collect()
+    }
+
+    /// The caller holds the volume's records.
+    pub fn contents(&self) -> Contents {
+        let relations = self
+            .all()
+            .iter()
+            .map(|relation| relation.record())
+            .collect();
+        Contents {
+            relations,
+            next_id: lock(&self.index).next_id,
+        }
+    }
+}
+
+/// Keeps a relation alive for one thread. Cloning it writes nothing shared.
+#[derive(Clone)]
+#[allow(
+    clippy::redundant_allocation,
+    reason = "the Rc spares the Arc's shared count"
+)]
+pub(crate) struct Pinned(Rc<Arc<RelationState>>);
+
+impl Deref for Pinned {
+    type Target = RelationState;
+
+    #[inline]
+    fn deref(&self) -> &RelationState {
+        &self.0
+    }
+}
+
+/// One thread's pins, by slot.
+#[derive(Default)]
+pub(crate) struct Pins {
+    by_slot: Vec<Option<Pinned>>,
+    drops_seen: u64,
+}
+
+impl Pins {
+    /// The caller has made sure that the relation belongs to this thread's engine.
+    #[inline]
+    pub fn pin(&mut self, relation: &Arc<RelationState>) -> Pinned {
+        match self.by_slot.get(relation.slot as usize) {
+            Some(Some(pinned)) if pinned.serial == relation.serial => pinned.clone(),
+            _ => self.keep(Arc::clone(relation)),
+        }
+    }
+
+    pub fn in_slot(&mut self, registry: &Registry, slot: u32) -> Option<Pinned> {
+        match self.by_slot.get(slot as usize) {
+            Some(Some(pinned)) if pinned.phase() != Phase::Dropped => Some(pinned.clone()),
+            _ => registry.in_slot(slot).map(|relation| self.keep(relation)),
+        }
+    }
+
+    #[cold]
+    fn keep(&mut self, relation: Arc<RelationState>) -> Pinned {
+        let slot = relation.slot as usize;
+        self.by_slot.resize(self.by_slot.len().max(slot + 1), None);
+        self.by_slot[slot].insert(Pinned(Rc::new(relation))).clone()
+    }
+
+    /// Lets dropped relations' memory go, at a cost of a few steps for each drop.
+    pub fn tidy(&mut self, registry: &Registry) {
+        let drops = registry.drops.load(Relaxed);
+        if drops - self.drops_seen > self.by_slot.len() as u64 / 64 {
+            self.drops_seen = drops;
+            for pin in &mut self.by_slot {
+                pin.take_if(|pinned| pinned.phase() == Phase::Dropped);
+            }
+        }
+    }
+}

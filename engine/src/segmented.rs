@@ -1,0 +1,146 @@
+//! An array that grows without moving, so that readers need no lock.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, Ordering};
+
+use nearpage_numa::ZeroedMemory;
+
+use crate::Result;
+use crate::sync::lock;
+
+/// # Safety
+/// All zero bytes are a valid value, the alignment is at most 4,096, and dropping does nothing.
+pub(crate) unsafe trait Zeroable: Sync + Default {}
+
+// SAFETY: an atomic integer has the layout of its integer.
+unsafe impl Zeroable for AtomicU8 {}
+// SAFETY: as above.
+unsafe impl Zeroable for AtomicU64 {}
+// SAFETY: it holds only atomic integers.
+unsafe impl Zeroable for crate::pool::Entry {}
+// SAFETY: it holds only atomic integers.
+unsafe impl Zeroable for crate::pool::Descriptor {}
+// SAFETY: it holds only atomic integers, and is aligned to a cache line.
+unsafe impl Zeroable for crate::statistics::Row {}
+
+/// Smaller slabs come from the heap, since a process gets only some 65,000 mappings.
+const MAP_FROM_BYTES: usize = 64 << 10;
+/// From here on a half-used hugepage wastes little, and saves a TLB miss on most hits.
+const HUGE_FROM_BYTES: usize = 2 << 20;
+const SEGMENTS: usize = 44;
+
+/// A fixed array of zeroed values. A large one takes memory only where it is touched.
+pub(crate) enum Zeroed<T> {
+    Heap(Vec<T>),
+    Mapped(ZeroedMemory, usize),
+}
+
+impl<T: Zeroable> Zeroed<T> {
+    pub fn new(count: usize) -> Result<Self> {
+        let bytes = count.saturating_mul(size_of::<T>());
+        Ok(if bytes < MAP_FROM_BYTES {
+            Self::Heap((0..count).map(|_| T::default()).collect())
+        } else {
+            Self::Mapped(ZeroedMemory::new(bytes, bytes >= HUGE_FROM_BYTES)?, count)
+        })
+    }
+}
+
+impl<T: Zeroable> std::ops::Deref for Zeroed<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        match self {
+            Self::Heap(values) => values,
+            // SAFETY: the mapping is page-aligned, holds `count` values that began as zeros, which
+            // `Zeroable` makes valid, and lives as long as `self`.
+            Self::Mapped(memory, count) => unsafe {
+                std::slice::from_raw_parts(memory.as_ptr().cast().as_ptr(), *count)
+            },
+        }
+    }
+}
+
+/// Segment 0 holds `1 << FIRST_SHIFT` values, and each later one doubles the total. A segment
+/// is made when first needed and lives as long as the array.
+pub(crate) struct Segmented<T, const FIRST_SHIFT: u32> {
+    starts: [AtomicPtr<T>; SEGMENTS],
+    owned: Mutex<Vec<Zeroed<T>>>,
+    shares: PhantomData<T>,
+}
+
+impl<T: Zeroable, const FIRST_SHIFT: u32> Segmented<T, FIRST_SHIFT> {
+    pub fn new() -> Self {
+        Self {
+            starts: [const { AtomicPtr::new(std::ptr::null_mut()) }; SEGMENTS],
+            owned: Mutex::default(),
+            shares: PhantomData,
+        }
+    }
+
+    /// The segment of `index`, the offset in it, and its length.
+    #[inline]
+    fn locate(index: u64) -> (usize, usize, usize) {
+        let top = (index | ((1 << FIRST_SHIFT) - 1)).ilog2();
+        let length = 1 << top.max(FIRST_SHIFT);
+        (
+            (top + 1 - FIRST_SHIFT) as usize,
+            (index & (length - 1)) as usize,
+            length as usize,
+        )
+    }
+
+    /// `None` means that nothing near `index` was ever stored: its value is zero.
+    #[inline]
+    pub fn get(&self, index: u64) -> Option<&T> {
+        let (segment, offset, _) = Self::locate(index);
+        let start = self.starts.get(segment)?.load(Ordering::Acquire);
+        // SAFETY: a published start points at a whole segment, which `owned` keeps in place for
+        // as long as `self` lives, and `offset` is below the segment's length.
+        (!start.is_null()).then(|| unsafe { &*start.add(offset) })
+    }
+
+    /// The caller keeps `index` below 2^44.
+    pub fn get_or_grow(&self, index: u64) -> Result<&T> {
+        loop {
+            if let Some(value) = self.get(index) {
+                return Ok(value);
+            }
+            let (segment, _, length) = Self::locate(index);
+            let mut owned = lock(&self.owned);
+            if self.starts[segment].load(Ordering::Acquire).is_null() {
+                let values = Zeroed::<T>::new(length)?;
+                let start = values.as_ptr().cast_mut();
+                owned.push(values);
+                self.starts[segment].store(start, Ordering::SeqCst);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_index_has_a_place_of_its_own() {
+        let array = Segmented::<AtomicU64, 2>::new();
+        let indexes = (0..40_000).chain([(1 << 24) - 1, 1 << 24]);
+        for index in indexes.clone() {
+            assert_eq!(
+                array
+                    .get_or_grow(index)
+                    .unwrap()
+                    .swap(index + 1, Ordering::Relaxed),
+                0
+            );
+        }
+        for index in indexes {
+            assert_eq!(array.get(index).unwrap().load(Ordering::Relaxed), index + 1);
+        }
+        assert!(array.get(1 << 20).is_none());
+        assert!(array.get(u64::MAX).is_none());
+    }
+}

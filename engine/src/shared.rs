@@ -1,0 +1,124 @@
+//! What an engine's threads have in common. Workers keep it alive past a close.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crossbeam_utils::CachePadded;
+
+use crate::cleaner::Inbox;
+use crate::plan::Plan;
+use crate::pool::Pool;
+use crate::relation::Registry;
+use crate::seating::Seating;
+use crate::statistics::Tables;
+use crate::sync::{Token, lock};
+use crate::volume::{Geometry, Volume};
+use crate::{Error, Result};
+
+/// Aligned so that the reference count of its `Arc` has a cache line to itself.
+#[repr(align(128))]
+pub(crate) struct Shared {
+    pub pool: Pool,
+    pub volume: CachePadded<Volume>,
+    pub registry: Registry,
+    pub tables: CachePadded<Tables>,
+    pub token: CachePadded<Token>,
+    pub seating: Seating,
+    pub plan: Plan,
+    /// Of relations created from now on.
+    pub geometry: Geometry,
+    /// One for each cleaner.
+    pub inboxes: Vec<CachePadded<Inbox>>,
+    /// The cleaners of each partition, as indexes into `inboxes`.
+    cleaners_of: Vec<Vec<usize>>,
+    closing: AtomicBool,
+    catalog_is_stale: CachePadded<AtomicBool>,
+    fallbacks: Mutex<Vec<String>>,
+}
+
+impl Shared {
+    pub fn new(
+        plan: Plan,
+        pool: Pool,
+        volume: Volume,
+        registry: Registry,
+        geometry: Geometry,
+    ) -> Self {
+        let mut cleaners_of = vec![Vec::new(); pool.partitions.len()];
+        for (index, cleaner) in plan.cleaners.iter().enumerate() {
+            cleaner
+                .partitions
+                .clone()
+                .for_each(|partition| cleaners_of[partition].push(index));
+        }
+        Self {
+            pool,
+            volume: volume.into(),
+            registry,
+            tables: CachePadded::default(),
+            token: CachePadded::default(),
+            seating: Seating::new(&plan),
+            geometry,
+            inboxes: plan
+                .cleaners
+                .iter()
+                .map(|_| CachePadded::default())
+                .collect(),
+            cleaners_of,
+            closing: AtomicBool::new(false),
+            catalog_is_stale: CachePadded::default(),
+            fallbacks: Mutex::new(plan.fallbacks.clone()),
+            plan,
+        }
+    }
+
+    pub fn inboxes_of(&self, partition: usize) -> impl ExactSizeIterator<Item = &Inbox> {
+        self.cleaners_of[partition]
+            .iter()
+            .map(|&index| &*self.inboxes[index])
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.closing.load(SeqCst)
+    }
+
+    /// Tells the engine's threads to end.
+    pub fn begin_closing(&self) {
+        self.closing.store(true, SeqCst);
+        self.inboxes.iter().for_each(|inbox| inbox.bell.ring());
+        self.volume.space.bell.ring();
+    }
+
+    /// Has the steward write the catalog soon.
+    pub fn catalog_changed(&self) {
+        if !self.catalog_is_stale.swap(true, SeqCst) {
+            self.volume.space.bell.ring();
+        }
+    }
+
+    pub fn is_catalog_stale(&self) -> bool {
+        self.catalog_is_stale.load(SeqCst)
+    }
+
+    pub fn write_catalog(&self) -> Result<()> {
+        let mut records = self.volume.records();
+        // The closing catalog must be the last, and until then nothing may pass for unmarked.
+        if self.is_closing() {
+            return Err(Error::Closed);
+        }
+        self.catalog_is_stale.store(false, SeqCst);
+        records.write_catalog(|| self.registry.contents())
+    }
+
+    pub fn report_fallback(&self, note: String) {
+        let mut fallbacks = lock(&self.fallbacks);
+        if !fallbacks.contains(&note) {
+            fallbacks.push(note);
+        }
+    }
+
+    pub fn fallbacks(&self) -> Vec<String> {
+        lock(&self.fallbacks).clone()
+    }
+}

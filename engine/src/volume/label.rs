@@ -1,0 +1,96 @@
+//! The label, which says what a device is. It is written once, in two copies.
+
+use super::codec::{BLOCK_BYTES, Reader, Writer};
+use crate::page::HEADER_BYTES;
+use crate::{Error, Result};
+
+const MAGIC: &[u8; 8] = b"NEARPAGE";
+const FORMAT: u32 = 1;
+/// Features that a reader must know. Format 1 defines none, of either kind.
+const KNOWN_INCOMPATIBLE: u64 = 0;
+pub(super) const LABEL_OFFSETS: [usize; 2] = [0, 3 * BLOCK_BYTES];
+
+pub(crate) fn is_page_size(bytes: u32) -> bool {
+    bytes.is_power_of_two() && (4 << 10..=64 << 10).contains(&bytes)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Label {
+    pub volume: u128,
+    pub index: u32,
+    pub page_size: u32,
+    /// Bytes at the end of each page that users do not get.
+    pub reserved_bytes: u32,
+}
+
+impl Label {
+    pub fn payload_size(&self) -> usize {
+        (self.page_size - self.reserved_bytes) as usize - HEADER_BYTES
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut out = Writer::default();
+        out.bytes(MAGIC)
+            .u32(FORMAT)
+            .u32(self.index)
+            .u64(0)
+            .u64(0)
+            .u128(self.volume);
+        out.u32(self.page_size).u32(self.reserved_bytes);
+        out.into_block()
+    }
+
+    /// Reads whichever copy in a device's header is whole.
+    pub(super) fn decode(header: &[u8], device: &str) -> Result<Self> {
+        let [first, second] =
+            LABEL_OFFSETS.map(|at| Self::decode_copy(&header[at..][..BLOCK_BYTES], device));
+        match first {
+            Err(Error::NotAVolume { .. } | Error::DamagedVolume { .. })
+                if !matches!(second, Err(Error::NotAVolume { .. })) =>
+            {
+                second
+            }
+            _ => first,
+        }
+    }
+
+    fn decode_copy(block: &[u8], device: &str) -> Result<Self> {
+        let device = device.to_owned();
+        if !block.starts_with(MAGIC) {
+            return Err(Error::NotAVolume { device });
+        }
+        let fields = |mut input: Reader<'_>| {
+            input.bytes(MAGIC.len())?;
+            let (format, index) = (input.u32()?, input.u32()?);
+            let (_compatible, incompatible, volume) = (input.u64()?, input.u64()?, input.u128()?);
+            let label = Self {
+                volume,
+                index,
+                page_size: input.u32()?,
+                reserved_bytes: input.u32()?,
+            };
+            Some((format, incompatible & !KNOWN_INCOMPATIBLE, label))
+        };
+        match Reader::of_block(block).and_then(fields) {
+            Some((format, ..)) if format > FORMAT => Err(Error::UnsupportedFormat {
+                device,
+                needs: format!("volume format {format}"),
+            }),
+            Some((_, unknown @ 1.., _)) => Err(Error::UnsupportedFormat {
+                device,
+                needs: format!("features {unknown:#x}"),
+            }),
+            Some((FORMAT, _, label)) if label.is_sound() => Ok(label),
+            _ => Err(Error::DamagedVolume {
+                device,
+                reason: "its label is unreadable".into(),
+            }),
+        }
+    }
+
+    fn is_sound(&self) -> bool {
+        is_page_size(self.page_size)
+            && self.reserved_bytes.is_multiple_of(8)
+            && self.reserved_bytes <= self.page_size / 2
+    }
+}

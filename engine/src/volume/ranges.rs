@@ -1,0 +1,97 @@
+//! A set of byte ranges that merges neighbours.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Default)]
+pub(super) struct Ranges {
+    by_offset: BTreeMap<u64, u64>,
+    by_length: BTreeSet<(u64, u64)>,
+    bytes: u64,
+}
+
+impl Ranges {
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Each range's offset and length, in order.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (u64, u64)> {
+        self.by_offset
+            .iter()
+            .map(|(&offset, &length)| (offset, length))
+    }
+
+    fn remove(&mut self, offset: u64) -> u64 {
+        let length = self.by_offset.remove(&offset).unwrap_or(0);
+        self.by_length.remove(&(length, offset));
+        self.bytes -= length;
+        length
+    }
+
+    pub fn insert(&mut self, mut offset: u64, mut length: u64) {
+        if length == 0 {
+            return;
+        }
+        length += self.remove(offset + length);
+        if let Some((&before, &bytes)) = self.by_offset.range(..offset).next_back()
+            && before + bytes == offset
+        {
+            length += self.remove(before);
+            offset = before;
+        }
+        self.by_offset.insert(offset, length);
+        self.by_length.insert((length, offset));
+        self.bytes += length;
+    }
+
+    pub fn fits(&self, bytes: u64) -> bool {
+        self.by_length
+            .last()
+            .is_some_and(|&(longest, _)| longest >= bytes)
+    }
+
+    /// Takes between `least` and `most` bytes from the front of the smallest range that has them.
+    pub fn take(&mut self, least: u64, most: u64) -> Option<(u64, u64)> {
+        let &(length, offset) = self.by_length.range((least, 0)..).next()?;
+        let taken = length.min(most);
+        self.remove(offset);
+        self.insert(offset + taken, length - taken);
+        Some((offset, taken))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_never_overlap_and_merge_back_into_one() {
+        let mut ranges = Ranges::default();
+        ranges.insert(10, 1000);
+        let (mut random, mut held) = (fastrand::Rng::with_seed(3), Vec::new());
+        for _ in 0..5000 {
+            let bytes = random.u64(1..50);
+            match ranges.take(bytes, bytes) {
+                Some((at, length)) => {
+                    assert_eq!(length, bytes);
+                    assert!(
+                        held.iter()
+                            .all(|&(other, n)| at + length <= other || other + n <= at)
+                    );
+                    held.push((at, length));
+                }
+                None => {
+                    assert!(!ranges.fits(bytes));
+                    let (at, length) = held.swap_remove(random.usize(..held.len()));
+                    ranges.insert(at, length);
+                }
+            }
+        }
+        held.into_iter()
+            .for_each(|(at, length)| ranges.insert(at, length));
+        assert_eq!(
+            (ranges.iter().collect::<Vec<_>>(), ranges.bytes()),
+            (vec![(10, 1000)], 1000)
+        );
+    }
+}

@@ -1,0 +1,113 @@
+//! Room for the two copies of the catalog. It is set aside as relations are made and grow, so a
+//! volume closes cleanly on a full disk.
+
+use std::sync::Mutex;
+
+use super::root::Root;
+use super::{Growth, RelationRecord, Space, Span, catalog};
+use crate::Result;
+use crate::sync::lock;
+
+const FIRST_AREA_BYTES: u64 = 16 << 10;
+
+pub(crate) struct CatalogRoom(Mutex<State>);
+
+struct State {
+    areas: [Span; 2],
+    /// The most that the catalog can take as things stand.
+    needed_bytes: u64,
+    /// Spans that a root may still refer to, which the next catalog will set free.
+    released: Vec<Span>,
+}
+
+fn allocate_areas(space: &Space, bytes: u64, growth: Growth) -> Result<Option<[Span; 2]>> {
+    let Some(first) = space.allocate(0, bytes, growth)? else {
+        return Ok(None);
+    };
+    let second = space.allocate(1, bytes, growth);
+    if !matches!(second, Ok(Some(_))) {
+        space.free(&[first]);
+    }
+    Ok(second?.map(|second| [first, second]))
+}
+
+impl CatalogRoom {
+    pub(super) fn create(space: &Space, devices: usize) -> Result<Self> {
+        let areas = allocate_areas(space, FIRST_AREA_BYTES, Growth::Allowed)?;
+        Ok(Self::new(
+            areas.expect("growth was allowed"),
+            catalog::base_bytes(devices),
+        ))
+    }
+
+    pub(super) fn reopen(root: &Root, relations: &[RelationRecord]) -> Self {
+        let bytes_of = |relation: &RelationRecord| {
+            RelationRecord::catalog_bytes(&relation.name)
+                + relation
+                    .geometry
+                    .catalog_bytes(0..relation.extents.len() as u64)
+        };
+        Self::new(
+            root.areas,
+            catalog::base_bytes(root.devices) + relations.iter().map(bytes_of).sum::<u64>(),
+        )
+    }
+
+    fn new(areas: [Span; 2], needed_bytes: u64) -> Self {
+        Self(Mutex::new(State {
+            areas,
+            needed_bytes,
+            released: Vec::new(),
+        }))
+    }
+
+    pub(super) fn areas(&self) -> [Span; 2] {
+        lock(&self.0).areas
+    }
+
+    /// Makes room for `bytes` more. False if that takes growth, and none is allowed.
+    pub fn reserve(&self, space: &Space, bytes: u64, growth: Growth) -> Result<bool> {
+        loop {
+            let needed_bytes = {
+                let mut state = lock(&self.0);
+                if state
+                    .areas
+                    .iter()
+                    .all(|area| state.needed_bytes + bytes <= area.bytes)
+                {
+                    state.needed_bytes += bytes;
+                    return Ok(true);
+                }
+                state.needed_bytes + bytes
+            };
+            let Some(larger) = allocate_areas(space, needed_bytes.next_power_of_two(), growth)?
+            else {
+                return Ok(false);
+            };
+            let mut state = lock(&self.0);
+            if state.areas.iter().all(|area| area.bytes >= larger[0].bytes) {
+                space.free(&larger);
+            } else {
+                let old = std::mem::replace(&mut state.areas, larger);
+                state.released.extend(old);
+            }
+        }
+    }
+
+    pub fn unreserve(&self, bytes: u64) {
+        lock(&self.0).needed_bytes -= bytes;
+    }
+
+    /// Frees spans once a catalog that is taken after this call is durable.
+    pub fn release_later(&self, spans: &[Span]) {
+        lock(&self.0).released.extend(spans);
+    }
+
+    pub fn released_bytes(&self) -> u64 {
+        lock(&self.0).released.iter().map(|span| span.bytes).sum()
+    }
+
+    pub(super) fn take_released(&self) -> Vec<Span> {
+        std::mem::take(&mut lock(&self.0).released)
+    }
+}

@@ -1,0 +1,239 @@
+//! Free space. A range is *ready* once the device has promised it, and only then handed out, so
+//! a full disk fails an allocation and never the write of a page.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use nearpage_iodriver::Storage;
+
+use super::HEADER_REGION_BYTES;
+use super::codec::BLOCK_BYTES;
+use super::geometry::{MAX_DEVICE_BYTES, Place, Span};
+use super::ranges::Ranges;
+use crate::sync::{Bell, lock};
+use crate::{Error, Result};
+
+/// A device doubles until it grows by this many of the largest extents at a time.
+const EXTENTS_PER_STEP: u64 = 64;
+const FIRST_STEP_BYTES: u64 = 4 << 20;
+
+/// Whether the caller can wait for a device to grow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Growth {
+    Allowed,
+    Forbidden,
+}
+
+#[derive(Default)]
+struct Device {
+    ready: Ranges,
+    /// Unused, and perhaps a hole or past the end. The last range runs to the largest size.
+    unbacked: Ranges,
+    /// The latest request, if it left the device wanting to grow.
+    wanted_bytes: Option<u64>,
+    /// The last try to grow found the disk full, so growing ahead waits for a real need.
+    is_full: bool,
+}
+
+pub(crate) struct Space {
+    storage: Arc<dyn Storage>,
+    max_step_bytes: u64,
+    /// Never held across a system call.
+    devices: Mutex<Vec<Device>>,
+    /// Held while a device changes size. False once the volume is closed.
+    growth: Mutex<bool>,
+    fallocates: AtomicU64,
+    /// Wakes the steward.
+    pub bell: Bell,
+}
+
+impl Space {
+    pub(super) fn new(
+        storage: &Arc<dyn Storage>,
+        extent_bytes: u64,
+        mut used: Vec<Span>,
+    ) -> Result<Self> {
+        used.sort_unstable();
+        let mut devices: Vec<Device> = storage
+            .devices()
+            .iter()
+            .map(|_| Device::default())
+            .collect();
+        let mut ends = vec![HEADER_REGION_BYTES; devices.len()];
+        let limits = (0..devices.len()).map(|device| Span {
+            place: Place {
+                device,
+                offset: MAX_DEVICE_BYTES,
+            },
+            bytes: 0,
+        });
+        for span in used.into_iter().chain(limits) {
+            let Place { device, offset } = span.place;
+            let gap = offset
+                .checked_sub(ends[device])
+                .ok_or_else(|| Error::DamagedVolume {
+                    device: storage.devices()[device].name.clone(),
+                    reason: format!("its extent map uses byte {offset} twice"),
+                })?;
+            devices[device].unbacked.insert(ends[device], gap);
+            ends[device] = span.end();
+        }
+        Ok(Self {
+            storage: Arc::clone(storage),
+            max_step_bytes: (extent_bytes * EXTENTS_PER_STEP).min(1 << 30),
+            devices: Mutex::new(devices),
+            growth: Mutex::new(true),
+            fallocates: AtomicU64::new(0),
+            bell: Bell::default(),
+        })
+    }
+
+    pub fn fallocates(&self) -> u64 {
+        self.fallocates.load(Relaxed)
+    }
+
+    fn step_bytes(&self, device: &Device) -> u64 {
+        (MAX_DEVICE_BYTES - device.unbacked.bytes())
+            .max(FIRST_STEP_BYTES)
+            .min(self.max_step_bytes)
+    }
+
+    /// Takes ready space on device `stripe`, modulo their number, with no system call. A full
+    /// device passes its turn to the next.
+    fn try_allocate(&self, stripe: u64, bytes: u64) -> Option<Span> {
+        let mut devices = lock(&self.devices);
+        let count = devices.len();
+        for index in (0..count).map(|step| (stripe as usize % count + step) % count) {
+            let device = &mut devices[index];
+            if let Some((offset, _)) = device.ready.take(bytes, bytes) {
+                let runs_low =
+                    device.ready.bytes() < self.step_bytes(device) / 2 || !device.ready.fits(bytes);
+                if runs_low && !device.is_full {
+                    device.wanted_bytes = Some(bytes);
+                    self.bell.ring();
+                }
+                return Some(Span {
+                    place: Place {
+                        device: index,
+                        offset,
+                    },
+                    bytes,
+                });
+            }
+            if !device.is_full {
+                // A later device has room, perhaps, but taking it would unbalance the stripe.
+                break;
+            }
+        }
+        None
+    }
+
+    /// As [`Self::try_allocate`], but `None` only if a device must grow and may not.
+    pub fn allocate(&self, stripe: u64, bytes: u64, growth: Growth) -> Result<Option<Span>> {
+        let ready = self.try_allocate(stripe, bytes);
+        if ready.is_some() || growth == Growth::Forbidden {
+            return Ok(ready);
+        }
+        let count = self.storage.devices().len();
+        let is_open = lock(&self.growth);
+        if !*is_open {
+            return Err(Error::Closed);
+        }
+        let mut full_devices = 0;
+        loop {
+            if let Some(span) = self.try_allocate(stripe, bytes) {
+                return Ok(Some(span));
+            }
+            match self.grow((stripe as usize % count + full_devices) % count, bytes) {
+                Err(Error::DiskFull { .. }) if full_devices + 1 < count => full_devices += 1,
+                other => other?,
+            }
+        }
+    }
+
+    /// Grows by a step, or by less down to `least_bytes`. The caller holds `growth`.
+    fn grow(&self, index: usize, least_bytes: u64) -> Result<()> {
+        let mut most_bytes = self
+            .step_bytes(&lock(&self.devices)[index])
+            .max(least_bytes);
+        loop {
+            let taken = lock(&self.devices)[index]
+                .unbacked
+                .take(least_bytes, most_bytes);
+            let device = self.storage.devices()[index].name.clone();
+            let (offset, bytes) = taken.ok_or(Error::DiskFull { device })?;
+            self.fallocates.fetch_add(1, Relaxed);
+            let result = self
+                .storage
+                .allocate(index, offset, bytes)
+                .map_err(Error::from);
+            let device = &mut lock(&self.devices)[index];
+            device.wanted_bytes = None;
+            if result.is_ok() {
+                &mut device.ready
+            } else {
+                &mut device.unbacked
+            }
+            .insert(offset, bytes);
+            let is_full = matches!(result, Err(Error::DiskFull { .. }));
+            if !is_full || bytes == least_bytes {
+                device.is_full = is_full;
+                return result;
+            }
+            most_bytes = (bytes / 4 / BLOCK_BYTES as u64 * BLOCK_BYTES as u64).max(least_bytes);
+        }
+    }
+
+    /// Grows each device that is running low, before anyone has to wait for it.
+    pub fn grow_ahead(&self) {
+        let is_open = lock(&self.growth);
+        for index in (0..self.storage.devices().len()).filter(|_| *is_open) {
+            let wanted = lock(&self.devices)[index].wanted_bytes.take();
+            if let Some(Err(error)) = wanted.map(|bytes| self.grow(index, bytes)) {
+                // Whoever needs the space will try again, and be told.
+                tracing::debug!(%error, "cannot grow the volume ahead of demand");
+            }
+        }
+    }
+
+    /// No root refers to these spans, and no write to them is in flight.
+    pub fn free(&self, spans: &[Span]) {
+        let mut devices = lock(&self.devices);
+        for span in spans {
+            devices[span.place.device]
+                .ready
+                .insert(span.place.offset, span.bytes);
+        }
+    }
+
+    /// Gives all unused space back to the filesystem.
+    pub fn shrink(&self) -> Result<()> {
+        let _growth = lock(&self.growth);
+        for index in 0..self.storage.devices().len() {
+            let mut holes: Vec<(u64, u64)> = {
+                let device = &mut lock(&self.devices)[index];
+                let ready = std::mem::take(&mut device.ready);
+                ready
+                    .iter()
+                    .for_each(|(offset, bytes)| device.unbacked.insert(offset, bytes));
+                device.wanted_bytes = None;
+                device.unbacked.iter().collect()
+            };
+            if let Some((end, _)) = holes.pop()
+                && end < self.storage.size(index)?
+            {
+                self.storage.truncate(index, end)?;
+            }
+            for (offset, bytes) in holes {
+                self.storage.deallocate(index, offset, bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// After this no device changes size, so another engine may take the volume.
+    pub fn close(&self) {
+        *lock(&self.growth) = false;
+    }
+}

@@ -1,0 +1,157 @@
+//! The worker's own executor: it polls tasks, and reaps reads whenever none can run.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+
+use nearpage_iodriver::Wait;
+
+use super::Worker;
+use crate::Result;
+use crate::lane::Receipt;
+
+/// Runs a future that was told to block instead of yielding.
+#[inline]
+pub(crate) fn at_once<T>(future: impl Future<Output = T>) -> T {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(value) => value,
+        Poll::Pending => unreachable!("the blocking face reaps its own reads"),
+    }
+}
+
+/// A bit for each task that can run. Any thread may wake a task.
+struct Ready {
+    bits: Box<[AtomicU64]>,
+    thread: Thread,
+}
+
+struct Task {
+    index: usize,
+    ready: Arc<Ready>,
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        self.ready.bits[self.index / 64].fetch_or(1 << (self.index % 64), Release);
+        self.ready.thread.unpark();
+    }
+}
+
+impl Worker {
+    /// Runs a future on this thread until it is done.
+    pub fn run<F: Future>(&self, future: F) -> F::Output {
+        self.run_all([future])
+            .pop()
+            .expect("one task has one result")
+    }
+
+    /// Runs futures on this thread, with all of their misses in flight together, and returns their
+    /// results in order. A task yields when it misses, and not while it hits.
+    ///
+    /// ```
+    /// # use nearpage::*;
+    /// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+    /// # let (table, worker) = (engine.create("table")?, engine.worker()?);
+    /// # for n in 0..64 { worker.atomically(|change| Ok(change.allocate(&table)?.write(0, &[n])))?; }
+    /// let reads = (0..64).map(|page| worker.peek_async(&table, page, |view| view.u8(0)));
+    /// let bytes = worker.run_all(reads).into_iter().collect::<Result<Vec<u8>>>()?;
+    /// assert_eq!(bytes[63], 63);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn run_all<F: Future>(&self, futures: impl IntoIterator<Item = F>) -> Vec<F::Output> {
+        let mut tasks: Vec<Option<Pin<Box<F>>>> = futures
+            .into_iter()
+            .map(|future| Some(Box::pin(future)))
+            .collect();
+        let bits = (0..tasks.len().div_ceil(64))
+            .map(|_| AtomicU64::new(u64::MAX))
+            .collect();
+        let ready = Arc::new(Ready {
+            bits,
+            thread: thread::current(),
+        });
+        let waker = |index: usize| {
+            Waker::from(Arc::new(Task {
+                index,
+                ready: Arc::clone(&ready),
+            }))
+        };
+        let wakers: Vec<Waker> = (0..tasks.len()).map(waker).collect();
+        let mut results: Vec<Option<F::Output>> = tasks.iter().map(|_| None).collect();
+        let mut unfinished = tasks.len();
+
+        let _driving = Driving {
+            worker: self,
+            was_driven: self.is_driven.replace(true),
+        };
+        loop {
+            for (word, bits) in ready
+                .bits
+                .iter()
+                .enumerate()
+                .filter(|(_, bits)| bits.load(Relaxed) != 0)
+            {
+                let mut bits = bits.swap(0, Acquire);
+                while bits != 0 {
+                    let index = word * 64 + bits.trailing_zeros() as usize;
+                    bits &= bits - 1;
+                    if let Some(Some(task)) = tasks.get_mut(index)
+                        && let Poll::Ready(result) =
+                            task.as_mut().poll(&mut Context::from_waker(&wakers[index]))
+                    {
+                        (tasks[index], results[index]) = (None, Some(result));
+                        unfinished -= 1;
+                    }
+                }
+            }
+            if unfinished == 0 {
+                return results.into_iter().flatten().collect();
+            }
+            let can_run = ready.bits.iter().any(|bits| bits.load(Relaxed) != 0);
+            // A wake from another thread is noticed when the next read completes.
+            if self.lane.borrow().is_busy() {
+                self.with_lane(|lane| lane.poll(if can_run { Wait::No } else { Wait::ForOne }));
+            } else if !can_run {
+                thread::park();
+            }
+        }
+    }
+
+    pub(super) async fn completion(&self, receipt: &Receipt) -> Result<()> {
+        let mut has_yielded = false;
+        poll_fn(|context| {
+            if !receipt.is_done.get() && !self.is_driven.get() {
+                // Another executor will not reap for us. Let its other tasks start their reads, and
+                // then wait here.
+                let wait = if std::mem::replace(&mut has_yielded, true) {
+                    Wait::ForOne
+                } else {
+                    Wait::No
+                };
+                self.with_lane(|lane| lane.poll(wait));
+                context.waker().wake_by_ref();
+            }
+            if receipt.is_done.get() {
+                return Poll::Ready(receipt.error.take().map_or(Ok(()), Err));
+            }
+            receipt.waker.set(Some(context.waker().clone()));
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+struct Driving<'a> {
+    worker: &'a Worker,
+    was_driven: bool,
+}
+
+impl Drop for Driving<'_> {
+    fn drop(&mut self) {
+        self.worker.is_driven.set(self.was_driven);
+    }
+}

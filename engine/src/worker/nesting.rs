@@ -1,0 +1,35 @@
+//! Keeps user closures from calling back into any engine, which is how latches would deadlock.
+
+use std::cell::Cell;
+
+use crate::{Error, Result};
+
+thread_local! {
+    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Marks the thread as inside a closure until it is dropped.
+pub(crate) struct Inside(());
+
+impl Inside {
+    #[inline]
+    pub fn enter() -> Option<Self> {
+        (!IS_INSIDE.replace(true)).then(|| Self(()))
+    }
+}
+
+impl Drop for Inside {
+    #[inline]
+    fn drop(&mut self) {
+        IS_INSIDE.set(false);
+    }
+}
+
+#[inline]
+pub(crate) fn check_outside() -> Result<()> {
+    if IS_INSIDE.get() {
+        Err(Error::Nested)
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! The loop behind every access that does not succeed at once.
+//!
+//! An attempt never waits. When it meets an obstacle it lets go of everything, the obstacle is
+//! cleared, and it runs again. After too many rounds it takes the token, and may then wait where it
+//! stands: that is the guarantee of progress.
+
+use std::rc::Rc;
+
+use super::{Hint, Inside, Worker, check_outside};
+use crate::lane::{Face, Receipt};
+use crate::pool::{Mode, Standing};
+use crate::relation::Pinned;
+use crate::statistics::Event;
+use crate::{Error, Result};
+
+/// Rounds that get no further than an earlier one, and rounds of any kind, before the token.
+const MAX_FRUITLESS_ROUNDS: u32 = 12;
+const MAX_ROUNDS: u32 = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Obstacle {
+    Absent(Hint),
+    Latched(Mode),
+    /// Something that was read has changed since.
+    Conflict,
+    /// The freelist is empty, and this many frames would help.
+    NoFrame(usize),
+    NoExtent,
+    Unmarked,
+    Truncating,
+}
+
+pub(crate) struct Stall {
+    pub relation: Pinned,
+    pub page: u64,
+    pub obstacle: Obstacle,
+}
+
+impl Stall {
+    pub fn at(relation: &Pinned, page: u64, obstacle: Obstacle) -> Self {
+        Self {
+            relation: relation.clone(),
+            page,
+            obstacle,
+        }
+    }
+}
+
+pub(crate) enum Attempt<T> {
+    Done(T),
+    /// With the number of pages that it had got through.
+    Stalled(Stall, usize),
+}
+
+impl Worker {
+    pub(crate) async fn persist<T>(
+        &self,
+        face: Face,
+        mut attempt: impl FnMut(Standing) -> Result<Attempt<T>>,
+    ) -> Result<T> {
+        let (mut furthest, mut fruitless) = (0, 0);
+        for _ in 0..MAX_ROUNDS {
+            let inside = Inside::enter().ok_or(Error::Nested)?;
+            let (stall, progress) = match attempt(Standing::Ordinary)? {
+                Attempt::Done(value) => return Ok(value),
+                Attempt::Stalled(stall, progress) => (stall, progress),
+            };
+            drop(inside);
+            // A miss that cost nothing but itself is no restart.
+            let is_restart = progress > 0 || !matches!(stall.obstacle, Obstacle::Absent(_));
+            self.table
+                .row(&stall.relation)
+                .add(Event::Restart, usize::from(is_restart));
+            fruitless += u32::from(progress <= furthest);
+            furthest = furthest.max(progress);
+            if fruitless > MAX_FRUITLESS_ROUNDS {
+                break;
+            }
+            if let Some(receipt) = self.clear(&stall, face, Standing::Ordinary)? {
+                self.completion(&receipt).await?;
+            }
+        }
+        check_outside()?;
+        let _turn = self.shared.token.take();
+        let _inside = Inside::enter();
+        loop {
+            if let Attempt::Done(value) = attempt(Standing::Token)? {
+                return Ok(value);
+            }
+        }
+    }
+
+    /// Runs one step of an attempt. With the token, it clears each obstacle on the spot.
+    #[inline]
+    pub(crate) fn step<T>(
+        &self,
+        standing: Standing,
+        mut step: impl FnMut() -> Result<Result<T, Stall>>,
+    ) -> Result<Result<T, Stall>> {
+        let mut outcome = step()?;
+        while standing == Standing::Token
+            && let Err(stall) = outcome
+        {
+            // Held through the next try, so that nobody latches or evicts the page first.
+            let wants_page = matches!(stall.obstacle, Obstacle::Absent(_) | Obstacle::Latched(_));
+            let entry = stall.relation.entry(stall.page).filter(|_| wants_page);
+            let _reservation = entry.map(|entry| entry.latch.reserve());
+            if let Some(error) = self
+                .clear(&stall, Face::Blocking, standing)?
+                .and_then(|receipt| receipt.error.take())
+            {
+                return Err(error);
+            }
+            outcome = step()?;
+        }
+        Ok(outcome)
+    }
+
+    /// Removes an obstacle, or starts the read that will.
+    fn clear(&self, stall: &Stall, face: Face, standing: Standing) -> Result<Option<Rc<Receipt>>> {
+        let Stall {
+            relation,
+            page,
+            obstacle,
+        } = stall;
+        match *obstacle {
+            Obstacle::Absent(hint) => {
+                self.follow_run(relation, *page, hint);
+                // If the page has gone meanwhile, the next attempt will say so in its own terms.
+                return match self.with_lane(|lane| lane.demand(relation, *page, face)) {
+                    Err(Error::PageFree { .. } | Error::PageOutOfRange { .. }) => Ok(None),
+                    other => other,
+                };
+            }
+            Obstacle::Latched(mode) => {
+                if let Some(entry) = relation.entry(*page) {
+                    entry
+                        .latch
+                        .wait_until(None, |word| word.admits(mode, standing));
+                }
+            }
+            Obstacle::Conflict => {}
+            Obstacle::NoFrame(wanted) => self.with_lane(|lane| lane.replenish(wanted))?,
+            Obstacle::NoExtent => self.shared.extend(relation, *page)?,
+            Obstacle::Unmarked => self.shared.mark(relation)?,
+            // Truncate holds the token, so the token's holder meets this only in a dropped relation.
+            Obstacle::Truncating if standing == Standing::Token => drop(relation.live_phase()?),
+            Obstacle::Truncating => drop(self.shared.token.take()),
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,107 @@
+//! What an optimistic reader sees.
+
+use std::cell::Cell;
+use std::fmt;
+
+use crate::pool::Words;
+use crate::{Error, Result};
+
+/// A page's payload, which a writer may be changing. What you read counts only once the call that
+/// gave you the view returns `Ok`; until then it may be torn, so do not index or loop by it
+/// unchecked. Numbers are little-endian and need no alignment.
+///
+/// A load past the payload gives zeros, and the call then fails with [`Error::OutOfBounds`].
+pub struct PageView<'a> {
+    words: Words<'a>,
+    overrun: Cell<Option<(usize, usize)>>,
+}
+
+impl<'a> PageView<'a> {
+    #[inline]
+    pub(crate) fn new(words: Words<'a>) -> Self {
+        Self {
+            words,
+            overrun: Cell::new(None),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_in_bounds(&self) -> bool {
+        self.overrun.get().is_none()
+    }
+
+    pub(crate) fn check_bounds(&self) -> Result<()> {
+        let payload_size = self.payload_size();
+        self.overrun.get().map_or(Ok(()), |(offset, bytes)| {
+            Err(Error::OutOfBounds {
+                offset,
+                bytes,
+                payload_size,
+            })
+        })
+    }
+
+    #[inline]
+    fn allows(&self, offset: usize, bytes: usize) -> bool {
+        let is_inside = self.words.contains(offset, bytes);
+        if !is_inside {
+            self.overrun.set(Some((offset, bytes)));
+        }
+        is_inside
+    }
+
+    #[inline]
+    fn load(&self, offset: usize, bytes: usize) -> u64 {
+        if self.allows(offset, bytes) {
+            self.words.load(offset, bytes)
+        } else {
+            0
+        }
+    }
+
+    /// How many bytes there are.
+    #[inline]
+    pub fn payload_size(&self) -> usize {
+        self.words.bytes()
+    }
+
+    /// The byte at `offset`.
+    #[inline]
+    pub fn u8(&self, offset: usize) -> u8 {
+        self.load(offset, 1) as u8
+    }
+
+    /// The two bytes at `offset`.
+    #[inline]
+    pub fn u16(&self, offset: usize) -> u16 {
+        self.load(offset, 2) as u16
+    }
+
+    /// The four bytes at `offset`.
+    #[inline]
+    pub fn u32(&self, offset: usize) -> u32 {
+        self.load(offset, 4) as u32
+    }
+
+    /// The eight bytes at `offset`.
+    #[inline]
+    pub fn u64(&self, offset: usize) -> u64 {
+        self.load(offset, 8)
+    }
+
+    /// Fills `into` with the bytes from `offset` on.
+    #[inline]
+    pub fn copy_to(&self, offset: usize, into: &mut [u8]) {
+        if self.allows(offset, into.len()) {
+            self.words.copy_to(offset, into)
+        } else {
+            into.fill(0)
+        }
+    }
+}
+
+impl fmt::Debug for PageView<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("PageView").finish_non_exhaustive()
+    }
+}
