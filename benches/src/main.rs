@@ -1,3 +1,5 @@
 //! The `nearpage` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    nearpage_cli::command::main()
+}

@@ -1,0 +1,80 @@
+//! One run, from its options to its report.
+
+use std::mem;
+
+use nearpage::{Backing, Driver, Placement};
+
+use crate::command::Options;
+use crate::failure::Result;
+use crate::harness;
+use crate::report::{Granted, Report, Settings};
+use crate::volume::{Volume, VolumeSettings};
+use crate::workloads::{Kind, Recipe};
+
+const DEFAULT_POOL_BYTES: u64 = 128 << 20;
+
+/// A run with every default filled in.
+#[derive(Debug)]
+pub struct Benchmark {
+    kind: Kind,
+    recipe: Box<dyn Recipe>,
+    volume: VolumeSettings,
+    ignored_options: Vec<&'static str>,
+}
+
+impl Benchmark {
+    /// Settles what will run. Nothing is created yet.
+    pub fn new(kind: Kind, mut options: Options) -> Result<Self> {
+        Ok(Self {
+            kind,
+            recipe: kind.recipe(&mut options)?,
+            volume: take_volume_settings(&mut options, DEFAULT_POOL_BYTES),
+            ignored_options: options.given(),
+        })
+    }
+
+    /// The options that were given but do not apply to this run.
+    pub fn ignored_options(&self) -> &[&'static str] {
+        &self.ignored_options
+    }
+
+    /// Opens the volume, measures the workload, and closes the volume whatever happened.
+    pub fn run(&self) -> Result<Report> {
+        let volume = Volume::open(&self.volume, self.recipe.plan().workers)?;
+        let report = self.run_on(&volume);
+        let closed = volume.close();
+        report.and_then(|report| closed.map(|()| report))
+    }
+
+    fn run_on(&self, volume: &Volume) -> Result<Report> {
+        let (engine, plan) = (volume.engine(), self.recipe.plan());
+        let workload = self.recipe.set_up(volume)?;
+        let measurement = harness::measure(engine, &*workload, plan)?;
+        Ok(Report {
+            workload: self.kind.to_string(),
+            measurement,
+            granted: Granted::new(engine, plan),
+            settings: Settings::new(engine, &self.volume, plan, self.recipe.parameters()),
+            ignored_options: self.ignored_options.clone(),
+        })
+    }
+}
+
+/// Takes the options that describe the engine.
+pub(crate) fn take_volume_settings(options: &mut Options, pool_bytes: u64) -> VolumeSettings {
+    let io = options.io.take().unwrap_or(Driver::Auto);
+    VolumeSettings {
+        paths: match io {
+            Driver::Memory => Vec::new(),
+            _ => mem::take(&mut options.path),
+        },
+        pool_bytes: options.pool.take().unwrap_or(pool_bytes),
+        page_bytes: options.page_size.take(),
+        extent_bytes: options.extent.take(),
+        io,
+        memory: options.memory.take().unwrap_or(Backing::Auto),
+        placement: options.placement.take().unwrap_or(Placement::Local),
+        cleaners: options.cleaners.take(),
+        partitions: options.partitions.take(),
+    }
+}

@@ -1,0 +1,189 @@
+//! The options of `nearpage bench`. The doc comments of the fields are its help.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, ValueEnum};
+use nearpage::{Backing, Driver, Placement, Strategy};
+
+use crate::distribution::Distribution;
+use crate::units::{parse_duration, parse_size};
+
+const WORKLOAD: &str = "Workload";
+const ENGINE: &str = "Engine";
+
+/// What was asked for. An option that was not given is `None`, and whoever uses one takes it out.
+#[derive(Args, Clone, Debug, Default)]
+#[command(allow_negative_numbers = true)]
+pub struct Options {
+    /// The amount of data, such as 64MiB, 1.5G or '4 gb' [default: 512MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = WORKLOAD)]
+    pub data: Option<u64>,
+
+    /// Threads [default: 1]
+    #[arg(long, value_name = "N", value_parser = between::<usize>(1, 4096), help_heading = WORKLOAD)]
+    pub workers: Option<usize>,
+
+    /// Operations in flight on each thread; 1 is the blocking API [default: 1]
+    #[arg(long, value_name = "N", value_parser = between::<usize>(1, 4096), help_heading = WORKLOAD)]
+    pub depth: Option<usize>,
+
+    /// The measured window, such as 500ms, 5s or 2m [default: 5s; for scan one pass]
+    #[arg(long, value_name = "T", value_parser = window, help_heading = WORKLOAD)]
+    pub duration: Option<Duration>,
+
+    /// How long the workload runs before the window [default: 1s; for scan 0]
+    #[arg(long, value_name = "T", value_parser = parse_duration, help_heading = WORKLOAD)]
+    pub warmup: Option<Duration>,
+
+    /// Decides the random pages [default: 1]
+    #[arg(long, value_name = "N", help_heading = WORKLOAD)]
+    pub seed: Option<u64>,
+
+    /// How page-read and page-write pick pages [default: uniform]
+    #[arg(long, value_name = "NAME", help_heading = WORKLOAD)]
+    pub distribution: Option<Distribution>,
+
+    /// random, normal, sequential, bulk-read or bulk-write [default: what suits the workload]
+    #[arg(long, value_name = "NAME", help_heading = WORKLOAD)]
+    pub strategy: Option<Strategy>,
+
+    /// How many relations drop drops [default: 1000]
+    #[arg(long, value_name = "N", value_parser = between::<u64>(1, 10_000_000), help_heading = WORKLOAD)]
+    pub relations: Option<u64>,
+
+    /// The trace for replay: ARC .lis or one page number a line; plain, .gz or .zst
+    #[arg(long, value_name = "FILE", help_heading = WORKLOAD)]
+    pub trace: Option<PathBuf>,
+
+    /// A device of the volume, kept and reused; repeat it to stripe [default: a temporary file]
+    #[arg(long, value_name = "P", help_heading = ENGINE)]
+    pub path: Vec<PathBuf>,
+
+    /// Bytes of frames [default: 128MiB; for the tour 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = ENGINE)]
+    pub pool: Option<u64>,
+
+    /// Bytes of a page, from 4KiB to 64KiB [default: the volume's own, or 4KiB]
+    #[arg(long, value_name = "SIZE", value_parser = page_size, help_heading = ENGINE)]
+    pub page_size: Option<u32>,
+
+    /// The driver: auto, uring, sync or memory [default: auto]
+    #[arg(long, value_name = "NAME", value_parser = driver, help_heading = ENGINE)]
+    pub io: Option<Driver>,
+
+    /// What backs the frames: auto, 1g, 2m, thp or small [default: auto]
+    #[arg(long, value_name = "NAME", help_heading = ENGINE)]
+    pub memory: Option<Backing>,
+
+    /// Where the frames are: local, interleave or remote [default: local]
+    #[arg(long, value_name = "NAME", help_heading = ENGINE)]
+    pub placement: Option<Placement>,
+
+    /// Cleaners on each NUMA node; 0 makes workers evict for themselves [default: 1]
+    #[arg(long, value_name = "N", value_parser = between::<usize>(0, 1024), help_heading = ENGINE)]
+    pub cleaners: Option<usize>,
+
+    /// Partitions of the pool [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = between::<usize>(1, 4096), help_heading = ENGINE)]
+    pub partitions: Option<usize>,
+
+    /// The largest step by which a relation grows: a power of two [default: 4MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = ENGINE)]
+    pub extent: Option<u64>,
+
+    /// Whether changes are logged; the engine has no log, so only off [default: off]
+    #[arg(long, value_name = "NAME", value_parser = durability, help_heading = ENGINE)]
+    pub durability: Option<Durability>,
+}
+
+/// Whether changes are logged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Durability {
+    /// They are not.
+    Off,
+}
+
+impl Options {
+    /// The names of the options that are still here.
+    pub fn given(&self) -> Vec<&'static str> {
+        // Without `..`, so that a new option cannot be forgotten.
+        let Self {
+            data,
+            workers,
+            depth,
+            duration,
+            warmup,
+            seed,
+            distribution,
+            strategy,
+            relations,
+            trace,
+            path,
+            pool,
+            page_size,
+            io,
+            memory,
+            placement,
+            cleaners,
+            partitions,
+            extent,
+            // Its one value describes every run.
+            durability: None | Some(Durability::Off),
+        } = self;
+        let options = [
+            ("--data", data.is_some()),
+            ("--workers", workers.is_some()),
+            ("--depth", depth.is_some()),
+            ("--duration", duration.is_some()),
+            ("--warmup", warmup.is_some()),
+            ("--seed", seed.is_some()),
+            ("--distribution", distribution.is_some()),
+            ("--strategy", strategy.is_some()),
+            ("--relations", relations.is_some()),
+            ("--trace", trace.is_some()),
+            ("--path", !path.is_empty()),
+            ("--pool", pool.is_some()),
+            ("--page-size", page_size.is_some()),
+            ("--io", io.is_some()),
+            ("--memory", memory.is_some()),
+            ("--placement", placement.is_some()),
+            ("--cleaners", cleaners.is_some()),
+            ("--partitions", partitions.is_some()),
+            ("--extent", extent.is_some()),
+        ];
+        let given = options.into_iter().filter(|&(_, given)| given);
+        given.map(|(name, _)| name).collect()
+    }
+}
+
+fn between<T: TryFrom<u64>>(least: u64, most: u64) -> RangedU64ValueParser<T> {
+    RangedU64ValueParser::new().range(least..=most)
+}
+
+fn window(text: &str) -> Result<Duration, String> {
+    match parse_duration(text)? {
+        duration if duration.as_millis() == 0 => Err("the window must be at least 1ms".to_owned()),
+        duration => Ok(duration),
+    }
+}
+
+fn page_size(text: &str) -> Result<u32, String> {
+    let bytes = u32::try_from(parse_size(text)?);
+    bytes.map_err(|_| "a page is at most 64KiB".to_owned())
+}
+
+fn driver(text: &str) -> Result<Driver, String> {
+    match text {
+        "passthrough" | "vfio" => Err(format!(
+            "this version has no {text} driver; use auto, uring, sync or memory"
+        )),
+        _ => text.parse::<Driver>().map_err(|error| error.to_string()),
+    }
+}
+
+fn durability(text: &str) -> Result<Durability, String> {
+    Durability::from_str(text, true)
+        .map_err(|_| "this version has no log, so the only durability is off".to_owned())
+}

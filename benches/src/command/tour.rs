@@ -1,0 +1,111 @@
+//! `nearpage bench` without a workload: a few short runs that show each mechanism once.
+//!
+//! Each run has a temporary volume of its own, at most four times the pool, so that the tour
+//! stays well within 1 GiB even where files are memory.
+
+use std::thread::available_parallelism;
+use std::time::Duration;
+
+use super::Options;
+use crate::benchmark::{Benchmark, take_volume_settings};
+use crate::distribution::Distribution;
+use crate::failure::Result;
+use crate::report::{Stop, TourReport};
+use crate::workloads::Kind;
+use crate::{interrupt, progress};
+
+const POOL_BYTES: u64 = 64 << 20;
+const WARMUP: Duration = Duration::from_millis(500);
+const DURATION: Duration = Duration::from_millis(2500);
+const MAX_WORKERS: usize = 16;
+
+#[derive(Debug)]
+pub(super) struct Tour {
+    /// What every run shares: the engine's options and the timing.
+    common: Options,
+    pool_bytes: u64,
+    ignored_options: Vec<&'static str>,
+}
+
+impl Tour {
+    pub fn new(mut options: Options) -> Self {
+        let asked = options.clone();
+        let pool_bytes = take_volume_settings(&mut options, POOL_BYTES).pool_bytes;
+        let common = Options {
+            pool: Some(pool_bytes),
+            warmup: options.warmup.take().or(Some(WARMUP)),
+            duration: options.duration.take().or(Some(DURATION)),
+            seed: options.seed.take(),
+            data: None,
+            workers: None,
+            depth: None,
+            distribution: None,
+            strategy: None,
+            relations: None,
+            trace: None,
+            ..asked
+        };
+        Self {
+            common,
+            pool_bytes,
+            ignored_options: options.given(),
+        }
+    }
+
+    pub fn ignored_options(&self) -> &[&'static str] {
+        &self.ignored_options
+    }
+
+    pub fn run(&self) -> Result<TourReport> {
+        let itinerary = self.itinerary();
+        let count = itinerary.len();
+        let mut runs = Vec::new();
+        for (number, (title, kind, options)) in (1..).zip(itinerary) {
+            interrupt::check()?;
+            progress::announce(format_args!("[{number}/{count}] {title}"));
+            let mut report = Benchmark::new(kind, options)?.run()?;
+            // Those were the tour's own choice, not the user's.
+            report.ignored_options.clear();
+            runs.push(Stop { title, report });
+        }
+        Ok(TourReport::new(runs, self.ignored_options.clone()))
+    }
+
+    fn itinerary(&self) -> Vec<(&'static str, Kind, Options)> {
+        let cpus = available_parallelism().map_or(1, |cpus| cpus.get().min(MAX_WORKERS));
+        let run = |data, workers, depth| Options {
+            data: Some(data),
+            workers: Some(workers),
+            depth: Some(depth),
+            ..self.common.clone()
+        };
+        let small = self.pool_bytes.div_ceil(2);
+        let large = self.pool_bytes.saturating_mul(4);
+        let hot = |workers| Options {
+            distribution: Some(Distribution::Hot),
+            ..run(small, workers, 1)
+        };
+        // With four pages each, they take at most a quarter of the pool.
+        let frames = self.pool_bytes / u64::from(self.common.page_size.unwrap_or(4096));
+        let drops = Options {
+            relations: Some((frames / 16).clamp(1, 1000)),
+            ..self.common.clone()
+        };
+
+        let mut runs = vec![("read one hot page", Kind::PageRead, hot(1))];
+        if cpus > 1 {
+            runs.push(("read one hot page", Kind::PageRead, hot(cpus)));
+        }
+        runs.extend([
+            ("read, data fits", Kind::PageRead, run(small, cpus, 1)),
+            ("write, data fits", Kind::PageWrite, run(small, cpus, 1)),
+            ("read, data 4x pool", Kind::PageRead, run(large, 1, 1)),
+            ("read, data 4x pool", Kind::PageRead, run(large, 1, 64)),
+            ("write, data 4x pool", Kind::PageWrite, run(large, 1, 64)),
+            ("scan, cold", Kind::Scan, run(large, 1, 1)),
+            ("append and flush", Kind::Append, run(large, 1, 1)),
+            ("drop relations", Kind::Drop, drops),
+        ]);
+        runs
+    }
+}

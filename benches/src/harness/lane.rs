@@ -1,0 +1,230 @@
+//! One worker's loop: the only code of the harness that runs between operations.
+//!
+//! Operations run in batches. Within a batch the loop only counts in a register; the clock, the
+//! tally and the stop conditions are looked at between batches. Each worker watches the deadline
+//! for itself, because a task that never misses never yields.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use nearpage::Worker;
+
+use super::Plan;
+use super::sampler::{Batch, Sampler};
+use super::tally::Tally;
+use crate::failure::Result;
+use crate::interrupt;
+
+/// How an attempt at an operation ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It was done, and what it read was right.
+    Done,
+    /// It was done, but what it read was wrong.
+    Mismatch,
+    /// There was nothing left to do in this pass.
+    Exhausted,
+}
+
+impl Outcome {
+    /// The outcome of an operation that checked what it read.
+    #[inline]
+    pub fn checked(intact: bool) -> Self {
+        if intact { Self::Done } else { Self::Mismatch }
+    }
+}
+
+/// The operations of one task, one for each call.
+pub trait Operation {
+    /// Does the next operation through the blocking API.
+    fn perform(&mut self) -> nearpage::Result<Outcome>;
+
+    /// Does the next operation through the async API, if it has one.
+    fn perform_async(&mut self) -> impl Future<Output = nearpage::Result<Outcome>> {
+        async { self.perform() }
+    }
+}
+
+/// One of several equal parts of a job.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    index: usize,
+    count: usize,
+}
+
+impl Share {
+    /// This part of `0..total`. Together the parts cover it exactly once.
+    pub fn of(self, total: u64) -> Range<u64> {
+        let edge = |index| (u128::from(total) * index as u128 / self.count as u128) as u64;
+        edge(self.index)..edge(self.index + 1)
+    }
+}
+
+/// One of the `workers × depth` sequences of operations in a pass.
+#[derive(Clone, Copy, Debug)]
+pub struct Task {
+    /// Its part of the pass.
+    pub share: Share,
+    /// Follows from the plan's seed, and differs between tasks and between passes.
+    pub seed: u64,
+}
+
+/// The bounds of a pass.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pass {
+    pub number: u64,
+    pub started: Instant,
+    /// The time that earlier passes of this window took.
+    pub offset: Duration,
+    /// The length of the window.
+    pub limit: Option<Duration>,
+}
+
+/// A worker's operations so far, for the progress bar, on cache lines of their own.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub(super) struct Odometer(pub AtomicU64);
+
+/// A worker's place in a pass.
+#[derive(Debug)]
+pub struct Lane<'a> {
+    pub(super) worker: &'a Worker,
+    pub(super) index: usize,
+    pub(super) plan: Plan,
+    pub(super) pass: Pass,
+    pub(super) tally: &'a RefCell<Tally>,
+    pub(super) sampler: &'a RefCell<Sampler>,
+    pub(super) odometer: &'a Odometer,
+    /// Set when any worker fails.
+    pub(super) abandoned: &'a AtomicBool,
+    pub(super) stopped: Cell<bool>,
+}
+
+impl<'a> Lane<'a> {
+    /// This thread's handle on the engine.
+    pub fn worker(&self) -> &'a Worker {
+        self.worker
+    }
+
+    /// This worker's part of a job that all workers split.
+    pub fn share(&self) -> Share {
+        Share {
+            index: self.index,
+            count: self.plan.workers,
+        }
+    }
+
+    /// Makes as many tasks as the plan's depth, and runs them until they are exhausted or the
+    /// time is up.
+    pub fn drive<O: Operation>(&self, mut make: impl FnMut(Task) -> O) -> Result<()> {
+        if self.plan.depth == 1 {
+            return self.run(make(self.task(0)));
+        }
+        let tasks = (0..self.plan.depth).map(|slot| {
+            let operation = make(self.task(slot));
+            async move {
+                let result = self.run_async(operation).await;
+                result.inspect_err(|_| self.stopped.set(true))
+            }
+        });
+        self.worker.run_all(tasks).into_iter().collect()
+    }
+
+    fn task(&self, slot: usize) -> Task {
+        let index = self.index * self.plan.depth + slot;
+        let count = self.plan.workers * self.plan.depth;
+        let stream = self.pass.number * count as u64 + index as u64;
+        Task {
+            share: Share { index, count },
+            seed: self.plan.seed.wrapping_mul(0xd134_2543_de82_ef95) ^ stream,
+        }
+    }
+
+    fn run(&self, mut operation: impl Operation) -> Result<()> {
+        while let Some(batch) = self.next_batch()? {
+            let mut done = 0;
+            while done < batch.untimed && self.counts(operation.perform()?) {
+                done += 1;
+            }
+            let started = Instant::now();
+            if done < batch.untimed || !self.counts(operation.perform()?) {
+                self.count(done, started);
+                break;
+            }
+            self.end_batch(batch, started, Instant::now());
+        }
+        Ok(())
+    }
+
+    async fn run_async(&self, mut operation: impl Operation) -> Result<()> {
+        while let Some(batch) = self.next_batch()? {
+            let mut done = 0;
+            while done < batch.untimed && self.counts(operation.perform_async().await?) {
+                done += 1;
+            }
+            let started = Instant::now();
+            if done < batch.untimed || !self.counts(operation.perform_async().await?) {
+                self.count(done, started);
+                break;
+            }
+            self.end_batch(batch, started, Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Whether an operation took place.
+    #[inline]
+    fn counts(&self, outcome: Outcome) -> bool {
+        if outcome == Outcome::Mismatch {
+            self.note_mismatch();
+        }
+        outcome != Outcome::Exhausted
+    }
+
+    #[cold]
+    fn note_mismatch(&self) {
+        self.tally.borrow_mut().mismatches += 1;
+    }
+
+    fn next_batch(&self) -> Result<Option<Batch>> {
+        interrupt::check()?;
+        let over = self.stopped.get() || self.abandoned.load(Relaxed);
+        Ok((!over).then(|| self.sampler.borrow_mut().next_batch()))
+    }
+
+    fn end_batch(&self, batch: Batch, started: Instant, now: Instant) {
+        self.tally.borrow_mut().sample(now - started, batch.weight);
+        self.sampler.borrow_mut().sampled(now);
+        self.count(batch.untimed + 1, now);
+    }
+
+    fn count(&self, operations: u64, now: Instant) {
+        let elapsed = self.pass.offset + (now - self.pass.started);
+        let mut tally = self.tally.borrow_mut();
+        tally.count(operations, elapsed.as_secs() as usize);
+        self.odometer.0.store(tally.operations, Relaxed);
+        if self.pass.limit.is_some_and(|limit| elapsed >= limit) {
+            self.stopped.set(true);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Share;
+
+    #[test]
+    fn shares_cover_a_range_exactly_once() {
+        for (total, count) in [(0, 3), (2, 5), (1000, 7), (u64::MAX, 64)] {
+            let mut next = 0;
+            for index in 0..count {
+                let range = Share { index, count }.of(total);
+                assert_eq!(range.start, next);
+                next = range.end;
+            }
+            assert_eq!(next, total);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The figures of one measured window. Field names are the keys of `--json`.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::tally::Tally;
+use super::{Counters, Workload};
+
+/// The sum of the passes in a window, as seen from outside the workers.
+#[derive(Debug, Default)]
+pub(super) struct Window {
+    pub elapsed: Duration,
+    pub cpu_time: Duration,
+    pub counters: Counters,
+    pub passes: u64,
+}
+
+/// What a workload achieved in the measured window.
+#[derive(Clone, Debug, Serialize)]
+pub struct Measurement {
+    /// Operations a second, over all workers.
+    pub ops_per_sec: f64,
+    /// Bytes that the operations read or changed, a second.
+    pub bytes_per_sec: f64,
+    /// Operations completed.
+    pub operations: u64,
+    /// The length of the window.
+    pub seconds: f64,
+    /// The share of page accesses that were hits, from 0 to 1.
+    pub hit_ratio: f64,
+    /// Mismatches found, also during the warm-up and afterwards.
+    pub errors: u64,
+    /// The latency of an operation.
+    pub latency_us: Latency,
+    /// What the engine counted.
+    pub counters: Counters,
+    /// CPU time of the whole process, cleaners included.
+    pub cpu_seconds: f64,
+    /// The most memory that the process has held since it started, if the kernel tells.
+    pub peak_resident_bytes: Option<u64>,
+    /// Passes begun.
+    pub passes: u64,
+    /// The window, second by second.
+    pub series: Vec<Interval>,
+}
+
+/// Percentiles in microseconds, to within 1%. Each includes one reading of the clock.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Latency {
+    /// The median.
+    pub p50: f64,
+    /// The 99th percentile.
+    pub p99: f64,
+    /// The 99.9th percentile.
+    pub p999: f64,
+    /// The longest of the operations that were timed.
+    pub max: f64,
+    /// How many operations were timed.
+    pub samples: u64,
+}
+
+/// One second of the window. The last also takes what is left over, so its length differs.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Interval {
+    /// Its length.
+    pub seconds: f64,
+    /// Operations completed in it.
+    pub operations: u64,
+    /// Their rate.
+    pub ops_per_sec: f64,
+}
+
+impl Measurement {
+    pub(super) fn new(window: &Window, tally: &Tally, workload: &dyn Workload) -> Self {
+        let seconds = window.elapsed.as_secs_f64();
+        let ops_per_sec = tally.operations as f64 / seconds;
+        let percentile = |quantile| {
+            let bucket_end_ns = tally.latency_ns.value_at_quantile(quantile);
+            bucket_end_ns.min(tally.longest_ns) as f64 / 1e3
+        };
+        Self {
+            ops_per_sec,
+            bytes_per_sec: ops_per_sec * workload.bytes_per_operation() as f64,
+            operations: tally.operations,
+            seconds,
+            hit_ratio: window.counters.hit_ratio(),
+            errors: tally.mismatches,
+            latency_us: Latency {
+                p50: percentile(0.5),
+                p99: percentile(0.99),
+                p999: percentile(0.999),
+                max: tally.longest_ns as f64 / 1e3,
+                samples: tally.samples,
+            },
+            counters: window.counters.clone(),
+            cpu_seconds: window.cpu_time.as_secs_f64(),
+            peak_resident_bytes: None,
+            passes: window.passes,
+            series: series(&tally.by_second, seconds),
+        }
+    }
+}
+
+fn series(by_second: &[u64], seconds: f64) -> Vec<Interval> {
+    let interval = |operations: u64, seconds: f64| Interval {
+        seconds,
+        operations,
+        ops_per_sec: operations as f64 / seconds,
+    };
+    let last = (seconds.round() as usize).saturating_sub(1);
+    let whole = (0..last).map(|second| interval(*by_second.get(second).unwrap_or(&0), 1.0));
+    let rest = interval(by_second.iter().skip(last).sum(), seconds - last as f64);
+    whole.chain([rest]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    fn series(by_second: &[u64], seconds: f64) -> Vec<(u64, f64)> {
+        let series = super::series(by_second, seconds).into_iter();
+        series.map(|step| (step.operations, step.seconds)).collect()
+    }
+
+    #[test]
+    fn a_sliver_at_the_end_joins_the_last_second() {
+        assert_eq!(series(&[10, 20, 1], 2.125), [(10, 1.0), (21, 1.125)]);
+        assert_eq!(series(&[10], 0.25), [(10, 0.25)]);
+    }
+
+    #[test]
+    fn seconds_without_operations_stay_in_the_series() {
+        assert_eq!(series(&[10], 2.75), [(10, 1.0), (0, 1.0), (0, 0.75)]);
+    }
+}

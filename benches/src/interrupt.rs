@@ -1,0 +1,84 @@
+//! Ctrl-C and its kin.
+//!
+//! The first signal only raises a flag. Every long loop polls it and returns
+//! [`Failure::Interrupted`], so the volume is closed on the ordinary path. A later signal is for a
+//! run that is stuck: it removes the temporary files and ends the process at once.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
+
+use crate::failure::{Failure, Result};
+use crate::machine;
+
+/// `timeout` and the like send one signal twice, to the process and to its group.
+const ECHO: Duration = Duration::from_secs(1);
+
+static RECEIVED: AtomicI32 = AtomicI32::new(0);
+static TEMPORARY_FILES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// Starts catching signals, for the rest of the process's life.
+pub(crate) fn watch() -> Result<()> {
+    let cannot = |error| Failure::Run(format!("cannot watch for Ctrl-C: {error}"));
+    // A run under `nohup` is meant to outlive its terminal.
+    let hangup = (!machine::ignores_signal(SIGHUP)).then_some(SIGHUP);
+    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hangup)).map_err(cannot)?;
+    let watcher = move || {
+        let mut first = None;
+        for signal in signals.forever() {
+            RECEIVED.store(signal, Relaxed);
+            if first.get_or_insert_with(Instant::now).elapsed() > ECHO {
+                for path in temporary_files().iter() {
+                    let _ = fs::remove_file(path);
+                }
+                die();
+            }
+        }
+    };
+    let thread = thread::Builder::new().name("signals".to_owned());
+    thread.spawn(watcher).map(drop).map_err(cannot)
+}
+
+/// Fails once a signal has arrived.
+#[inline]
+pub(crate) fn check() -> Result<()> {
+    match RECEIVED.load(Relaxed) {
+        0 => Ok(()),
+        _ => Err(Failure::Interrupted),
+    }
+}
+
+/// Ends the process by the signal that arrived, which is how a shell knows to leave its loop.
+pub(crate) fn die() {
+    let _ = emulate_default_handler(RECEIVED.load(Relaxed));
+}
+
+/// While it lives, a forced exit removes the file.
+#[derive(Debug)]
+pub(crate) struct RemoveOnExit(PathBuf);
+
+impl RemoveOnExit {
+    pub(crate) fn new(path: &Path) -> Self {
+        temporary_files().push(path.to_owned());
+        Self(path.to_owned())
+    }
+}
+
+impl Drop for RemoveOnExit {
+    fn drop(&mut self) {
+        temporary_files().retain(|path| *path != self.0);
+    }
+}
+
+fn temporary_files() -> MutexGuard<'static, Vec<PathBuf>> {
+    TEMPORARY_FILES
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,22 @@
+//! The `nearpage` command: benchmarks of the nearpage storage engine.
+//!
+//! A run goes one way through these modules. [`command`] turns options into a
+//! [`Benchmark`](benchmark::Benchmark), which opens a [`volume`] and sets one of the
+//! [`workloads`] up on it. The [`harness`] measures the workload, and a [`report`] prints the result.
+
+#![forbid(unsafe_code)]
+
+pub mod benchmark;
+pub mod command;
+pub mod distribution;
+pub mod failure;
+pub mod harness;
+mod interrupt;
+mod machine;
+mod progress;
+pub mod report;
+mod text;
+pub mod trace;
+pub mod units;
+pub mod volume;
+pub mod workloads;

@@ -1,0 +1,159 @@
+//! The result of a run. It serializes as the object of `--json`, and displays as a table.
+
+mod table;
+
+use nearpage::Engine;
+use serde::Serialize;
+
+use crate::distribution::Distribution;
+use crate::harness::{Measurement, Plan};
+use crate::volume::VolumeSettings;
+use crate::workloads::Parameters;
+
+/// One run.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// The name of the workload.
+    pub workload: String,
+    /// The figures.
+    #[serde(flatten)]
+    pub measurement: Measurement,
+    /// What the machine gave.
+    pub granted: Granted,
+    /// What was asked for.
+    pub settings: Settings,
+    /// Options that were given but do not apply.
+    pub ignored_options: Vec<&'static str>,
+}
+
+/// What the machine gave, which can be less than `auto` tries for.
+#[derive(Clone, Debug, Serialize)]
+pub struct Granted {
+    /// The driver.
+    pub io: String,
+    /// Whether I/O bypasses the kernel's page cache.
+    pub direct: bool,
+    /// Whether the frames are registered with the driver.
+    pub registered_buffers: bool,
+    /// What backs the frames.
+    pub memory: String,
+    /// The share of the pool that is on hugepages, from 0 to 1.
+    pub hugepage_share: f64,
+    /// Frames in the pool.
+    pub frames: usize,
+    /// Partitions of the pool.
+    pub partitions: usize,
+    /// Cleaner threads.
+    pub cleaners: usize,
+    /// Whether each worker was pinned to a CPU.
+    pub pinned: bool,
+    /// Each step down, with its reason.
+    pub fallbacks: Vec<String>,
+}
+
+impl Granted {
+    pub(crate) fn new(engine: &Engine, plan: Plan) -> Self {
+        let granted = engine.granted();
+        Self {
+            io: granted.io.to_string(),
+            direct: granted.direct,
+            registered_buffers: granted.registered_buffers,
+            memory: granted.memory.to_string(),
+            hugepage_share: granted.hugepage_share,
+            frames: engine.frames(),
+            partitions: granted.partitions,
+            cleaners: granted.cleaners,
+            pinned: plan.pins_workers(),
+            fallbacks: granted.fallbacks.clone(),
+        }
+    }
+}
+
+/// The options of a run with its defaults filled in. `None` is a choice left to the engine, or an
+/// option that the workload does not have.
+#[derive(Clone, Debug, Serialize)]
+#[expect(missing_docs, reason = "each field is the option of the same name")]
+pub struct Settings {
+    pub paths: Vec<String>,
+    pub data_bytes: Option<u64>,
+    pub pool_bytes: u64,
+    pub page_size_bytes: u64,
+    pub extent_bytes: Option<u64>,
+    pub workers: usize,
+    pub depth: usize,
+    pub duration_seconds: Option<f64>,
+    pub warmup_seconds: f64,
+    pub seed: u64,
+    pub io: String,
+    pub memory: String,
+    pub placement: String,
+    pub cleaners: Option<usize>,
+    pub partitions: Option<usize>,
+    pub durability: &'static str,
+    pub strategy: Option<String>,
+    pub distribution: Option<Distribution>,
+    pub relations: Option<u64>,
+    pub trace: Option<String>,
+}
+
+impl Settings {
+    pub(crate) fn new(
+        engine: &Engine,
+        volume: &VolumeSettings,
+        plan: Plan,
+        parameters: Parameters,
+    ) -> Self {
+        let paths = volume.paths.iter().map(|path| path.display().to_string());
+        Self {
+            paths: paths.collect(),
+            data_bytes: parameters.data_bytes,
+            pool_bytes: volume.pool_bytes,
+            page_size_bytes: engine.page_size() as u64,
+            extent_bytes: volume.extent_bytes,
+            workers: plan.workers,
+            depth: plan.depth,
+            duration_seconds: plan.duration.map(|duration| duration.as_secs_f64()),
+            warmup_seconds: plan.warmup.as_secs_f64(),
+            seed: plan.seed,
+            io: volume.io.to_string(),
+            memory: volume.memory.to_string(),
+            placement: volume.placement.to_string(),
+            cleaners: volume.cleaners,
+            partitions: volume.partitions,
+            durability: "off",
+            strategy: parameters.strategy.map(|strategy| strategy.to_string()),
+            distribution: parameters.distribution,
+            relations: parameters.relations,
+            trace: parameters.trace,
+        }
+    }
+}
+
+/// One run of the tour.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Stop {
+    pub title: &'static str,
+    #[serde(flatten)]
+    pub report: Report,
+}
+
+/// All runs of the tour.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct TourReport {
+    pub errors: u64,
+    /// What the first run was granted.
+    pub granted: Granted,
+    pub runs: Vec<Stop>,
+    pub ignored_options: Vec<&'static str>,
+}
+
+impl TourReport {
+    pub fn new(runs: Vec<Stop>, ignored_options: Vec<&'static str>) -> Self {
+        Self {
+            errors: runs.iter().map(|run| run.report.measurement.errors).sum(),
+            granted: runs[0].report.granted.clone(),
+            runs,
+            ignored_options,
+        }
+    }
+}

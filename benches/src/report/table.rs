@@ -1,0 +1,213 @@
+//! Reports for people.
+
+use std::fmt::{self, Display, Formatter};
+
+use clap::ValueEnum;
+use comfy_table::{CellAlignment, Table, presets};
+use indicatif::HumanCount;
+
+use super::{Granted, Report, Settings, TourReport};
+use crate::harness::Measurement;
+use crate::units::format_size;
+
+/// A label and its text.
+type Row = (&'static str, String);
+
+impl Display for Report {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let workload = ("workload", describe(&self.workload, &self.settings));
+        write_rows(
+            out,
+            [workload, ("pool", pool(&self.settings, &self.granted))],
+        )?;
+        write_rows(out, granted_rows(&self.granted))?;
+        write_rows(out, fallback_rows(self.granted.fallbacks.iter()))?;
+        writeln!(out)?;
+        write_rows(out, measurement_rows(&self.measurement))
+    }
+}
+
+impl Display for TourReport {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let reports = || self.runs.iter().map(|run| &run.report);
+        let settings = &self.runs[0].report.settings;
+        write_rows(out, [("pool", pool(settings, &self.granted))])?;
+        write_rows(out, granted_rows(&self.granted))?;
+        let fallbacks = reports().flat_map(|report| &report.granted.fallbacks);
+        write_rows(out, fallback_rows(fallbacks))?;
+
+        let mut table = Table::new();
+        table.load_style(presets::ASCII_MARKDOWN).set_header([
+            "run",
+            "workers",
+            "depth",
+            "ops/s",
+            "hits",
+            "p50",
+            "p99",
+            "I/O a second",
+            "CPUs",
+        ]);
+        for run in &self.runs {
+            let (settings, result) = (&run.report.settings, &run.report.measurement);
+            let moved = result.counters.read_bytes + result.counters.written_bytes;
+            table.add_row([
+                run.title.to_owned(),
+                settings.workers.to_string(),
+                settings.depth.to_string(),
+                HumanCount(result.ops_per_sec as u64).to_string(),
+                hit_ratio(result).map_or("-".to_owned(), |ratio| format!("{:.0}%", ratio * 100.0)),
+                time(result.latency_us.p50),
+                time(result.latency_us.p99),
+                format_size((moved as f64 / result.seconds) as u64),
+                format!("{:.1}", result.cpu_seconds / result.seconds),
+            ]);
+        }
+        for column in table.column_iter_mut().skip(1) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+        writeln!(out, "\n{table}\n")?;
+        write_rows(out, [("errors", self.errors.to_string())])
+    }
+}
+
+fn write_rows(out: &mut Formatter<'_>, rows: impl IntoIterator<Item = Row>) -> fmt::Result {
+    for (label, text) in rows {
+        // Indenting keeps a line feed in someone's path from passing for a row of ours.
+        writeln!(out, "{label:<12}{}", text.replace('\n', "\n            "))?;
+    }
+    Ok(())
+}
+
+fn describe(workload: &str, settings: &Settings) -> String {
+    let distribution = settings.distribution.and_then(|d| d.to_possible_value());
+    let strategy = settings.strategy.as_ref();
+    let parts = [
+        Some(workload.to_owned()),
+        settings.trace.as_ref().map(|path| format!("{path:?}")),
+        settings.data_bytes.map(format_size),
+        settings.relations.map(|count| counted(count, "relation")),
+        distribution.map(|value| value.get_name().to_owned()),
+        strategy.map(|name| format!("strategy {name}")),
+        Some(counted(settings.workers as u64, "worker")),
+        Some(format!("depth {}", settings.depth)),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn pool(settings: &Settings, granted: &Granted) -> String {
+    format!(
+        "{}: {} of {}, {}, {}",
+        format_size(settings.pool_bytes),
+        counted(granted.frames as u64, "frame"),
+        format_size(settings.page_size_bytes),
+        counted(granted.partitions as u64, "partition"),
+        counted(granted.cleaners as u64, "cleaner"),
+    )
+}
+
+fn granted_rows(granted: &Granted) -> [Row; 2] {
+    let mut io = format!("io {}", granted.io);
+    if granted.io != "memory" {
+        io += if granted.direct {
+            ", direct"
+        } else {
+            ", through the kernel's page cache"
+        };
+    }
+    if granted.registered_buffers {
+        io += ", registered buffers";
+    }
+    let share = granted.hugepage_share * 100.0;
+    let memory = format!("memory {}, {share:.0}% on hugepages", granted.memory);
+    [("granted", io), ("", memory)]
+}
+
+/// Each fallback once.
+fn fallback_rows<'a>(fallbacks: impl Iterator<Item = &'a String>) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for row in fallbacks.map(|fallback| ("fallback", fallback.clone())) {
+        if !rows.contains(&row) {
+            rows.push(row);
+        }
+    }
+    rows
+}
+
+fn measurement_rows(result: &Measurement) -> Vec<Row> {
+    let (counters, latency) = (&result.counters, &result.latency_us);
+    let throughput = format!(
+        "{} ops/s, {}/s",
+        HumanCount(result.ops_per_sec as u64),
+        format_size(result.bytes_per_sec as u64),
+    );
+    let operations = HumanCount(result.operations);
+    let operations = format!("{operations} in {}", time(result.seconds * 1e6));
+    let [p50, p99, p999, max] = [latency.p50, latency.p99, latency.p999, latency.max].map(time);
+    let timed = HumanCount(latency.samples);
+    let latency = format!("p50 {p50}, p99 {p99}, p99.9 {p999}, max {max} ({timed} timed)");
+    let hits = hit_ratio(result).map(|ratio| {
+        let misses = HumanCount(counters.misses);
+        format!("{:.2}% ({misses} missed)", ratio * 100.0)
+    });
+    let device = format!(
+        "{} in {}, {} in {}, {}",
+        format_size(counters.read_bytes),
+        counted(counters.reads, "read"),
+        format_size(counters.written_bytes),
+        counted(counters.writes, "write"),
+        counted(counters.fallocates, "fallocate"),
+    );
+    let frames = (counters.frames_from_freelist + counters.frames_self_evicted > 0).then(|| {
+        format!(
+            "{} from freelists, {} self-evicted, {} remote",
+            HumanCount(counters.frames_from_freelist),
+            HumanCount(counters.frames_self_evicted),
+            HumanCount(counters.frames_remote),
+        )
+    });
+    let readahead = (counters.readahead_pages > 0).then(|| {
+        format!(
+            "{}, {} used, {} wasted",
+            counted(counters.readahead_pages, "page"),
+            HumanCount(counters.readahead_used),
+            HumanCount(counters.readahead_wasted),
+        )
+    });
+    let cpus = result.cpu_seconds / result.seconds;
+    let cpu = format!("{} ({cpus:.2} CPUs)", time(result.cpu_seconds * 1e6));
+
+    let rows = [
+        ("throughput", Some(throughput)),
+        ("operations", Some(operations)),
+        ("latency", Some(latency)),
+        ("hit ratio", hits),
+        ("device", Some(device)),
+        ("frames", frames),
+        ("readahead", readahead),
+        ("CPU time", Some(cpu)),
+        ("peak memory", result.peak_resident_bytes.map(format_size)),
+        ("errors", Some(result.errors.to_string())),
+    ];
+    let present = |(label, text): (_, Option<_>)| Some((label, text?));
+    rows.into_iter().filter_map(present).collect()
+}
+
+/// `None` if no page was accessed.
+fn hit_ratio(result: &Measurement) -> Option<f64> {
+    (result.counters.hits + result.counters.misses > 0).then_some(result.hit_ratio)
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{} {noun}{plural}", HumanCount(count))
+}
+
+fn time(microseconds: f64) -> String {
+    match microseconds {
+        us if us < 1.0 => format!("{:.0} ns", us * 1e3),
+        us if us < 1e3 => format!("{us:.1} µs"),
+        us if us < 1e6 => format!("{:.1} ms", us / 1e3),
+        us => format!("{:.2} s", us / 1e6),
+    }
+}

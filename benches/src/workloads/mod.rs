@@ -1,0 +1,110 @@
+//! The workloads of `nearpage bench`.
+//!
+//! Each has a [`Recipe`], which takes the options that it uses out of [`Options`]. What is left
+//! over is therefore exactly what does not apply, and the command names it.
+
+mod append;
+mod cell;
+mod dataset;
+mod drop;
+mod random;
+mod replay;
+mod scan;
+
+use std::fmt::{self, Debug, Display};
+use std::time::Duration;
+
+use clap::ValueEnum;
+use nearpage::Strategy;
+
+use self::random::{Access, RandomRecipe};
+use crate::command::Options;
+use crate::distribution::Distribution;
+use crate::failure::Result;
+use crate::harness::{Plan, Workload};
+use crate::volume::Volume;
+
+const DEFAULT_DATA_BYTES: u64 = 512 << 20;
+
+/// A workload that is fully specified, but has no volume yet.
+pub trait Recipe: Debug {
+    /// How the harness is to drive it.
+    fn plan(&self) -> Plan;
+
+    /// Its settings, for the report.
+    fn parameters(&self) -> Parameters;
+
+    /// Loads what the workload needs, unless the volume already holds it.
+    fn set_up<'a>(&'a self, volume: &'a Volume) -> Result<Box<dyn Workload + 'a>>;
+}
+
+/// The settings that only some workloads have.
+#[derive(Clone, Debug, Default)]
+pub struct Parameters {
+    /// The amount of data.
+    pub data_bytes: Option<u64>,
+    /// The strategy of the relation's handle.
+    pub strategy: Option<Strategy>,
+    /// How pages are picked.
+    pub distribution: Option<Distribution>,
+    /// How many relations are dropped.
+    pub relations: Option<u64>,
+    /// The path of the trace.
+    pub trace: Option<String>,
+}
+
+/// The workloads by name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Kind {
+    /// Read one random page
+    PageRead,
+    /// Change 64 bytes of one random page
+    PageWrite,
+    /// Read one page of a cold sequential pass
+    Scan,
+    /// Add one full page to a relation that all workers share
+    Append,
+    /// Drop one resident, dirty relation of 4 pages from a full pool
+    Drop,
+    /// Serve one request of a --trace, from a cold pool
+    Replay,
+}
+
+impl Kind {
+    /// Builds the recipe, taking the options that it uses.
+    pub fn recipe(self, options: &mut Options) -> Result<Box<dyn Recipe>> {
+        Ok(match self {
+            Self::PageRead => Box::new(RandomRecipe::take(Access::Read, options)),
+            Self::PageWrite => Box::new(RandomRecipe::take(Access::Write, options)),
+            Self::Scan => Box::new(scan::ScanRecipe::take(options)),
+            Self::Append => Box::new(append::AppendRecipe::take(options)),
+            Self::Drop => Box::new(drop::DropRecipe::take(options)),
+            Self::Replay => Box::new(replay::ReplayRecipe::take(options)?),
+        })
+    }
+}
+
+impl Display for Kind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.to_possible_value().expect("no variant is skipped");
+        formatter.write_str(value.get_name())
+    }
+}
+
+/// One pass at the `--workers` and `--depth` asked for.
+fn take_concurrency(options: &mut Options) -> Plan {
+    Plan {
+        workers: options.workers.take().unwrap_or(1),
+        depth: options.depth.take().unwrap_or(1),
+        ..Plan::ONE_PASS
+    }
+}
+
+/// As [`take_concurrency`], with `--warmup` and `--duration` or these defaults.
+fn take_timed_plan(options: &mut Options, warmup: Duration, duration: Option<Duration>) -> Plan {
+    Plan {
+        warmup: options.warmup.take().unwrap_or(warmup),
+        duration: options.duration.take().or(duration),
+        ..take_concurrency(options)
+    }
+}

@@ -1,0 +1,116 @@
+//! `scan`: cold sequential passes, in which each task streams its own part of the pages.
+
+use std::time::Duration;
+
+use nearpage::{Engine, PageNumber, Relation, Strategy, Stream};
+
+use super::{DEFAULT_DATA_BYTES, Parameters, Recipe, cell, dataset, take_timed_plan};
+use crate::command::Options;
+use crate::failure::Result;
+use crate::harness::{Lane, Operation, Outcome, Plan, Workload};
+use crate::volume::Volume;
+
+#[derive(Debug)]
+pub(super) struct ScanRecipe {
+    plan: Plan,
+    data_bytes: u64,
+    strategy: Strategy,
+}
+
+impl ScanRecipe {
+    pub fn take(options: &mut Options) -> Self {
+        Self {
+            plan: take_timed_plan(options, Duration::ZERO, None),
+            data_bytes: options.data.take().unwrap_or(DEFAULT_DATA_BYTES),
+            strategy: options.strategy.take().unwrap_or(Strategy::BulkRead),
+        }
+    }
+}
+
+impl Recipe for ScanRecipe {
+    fn plan(&self) -> Plan {
+        self.plan
+    }
+
+    fn parameters(&self) -> Parameters {
+        Parameters {
+            data_bytes: Some(self.data_bytes),
+            strategy: Some(self.strategy),
+            ..Parameters::default()
+        }
+    }
+
+    fn set_up<'a>(&'a self, volume: &'a Volume) -> Result<Box<dyn Workload + 'a>> {
+        let pages = volume.pages_in(self.data_bytes);
+        Ok(Box::new(Scan {
+            engine: volume.engine(),
+            relation: dataset::ensure(volume, pages)?,
+            pages,
+            strategy: self.strategy,
+        }))
+    }
+}
+
+struct Scan<'a> {
+    engine: &'a Engine,
+    relation: Relation,
+    pages: u64,
+    strategy: Strategy,
+}
+
+impl Workload for Scan<'_> {
+    fn bytes_per_operation(&self) -> u64 {
+        self.engine.page_size() as u64
+    }
+
+    fn operations_per_pass(&self) -> Option<u64> {
+        Some(self.pages)
+    }
+
+    fn before_pass(&self) -> Result<()> {
+        Ok(self.engine.evict(&self.relation)?)
+    }
+
+    fn work(&self, lane: &Lane<'_>) -> Result<()> {
+        lane.drive(|task| {
+            let range = task.share.of(self.pages);
+            Part {
+                stream: lane
+                    .worker()
+                    .stream(&self.relation, range.clone(), self.strategy),
+                expected: range,
+            }
+        })
+    }
+}
+
+struct Part<'a> {
+    stream: Stream<'a>,
+    expected: std::ops::Range<u64>,
+}
+
+fn check(expected: u64) -> impl Fn(PageNumber, &[u8]) -> bool {
+    move |number, payload| number.get() == expected && cell::spot_check(payload, expected)
+}
+
+/// A stream that ends early is as wrong as one that gives another page.
+fn outcome(intact: Option<bool>) -> Outcome {
+    Outcome::checked(intact == Some(true))
+}
+
+impl Operation for Part<'_> {
+    #[inline]
+    fn perform(&mut self) -> nearpage::Result<Outcome> {
+        Ok(match self.expected.next() {
+            Some(page) => outcome(self.stream.next(check(page))?),
+            None => Outcome::Exhausted,
+        })
+    }
+
+    async fn perform_async(&mut self) -> nearpage::Result<Outcome> {
+        Ok(match self.expected.next() {
+            Some(page) => outcome(self.stream.next_async(check(page)).await?),
+            None => Outcome::Exhausted,
+        })
+    }
+}

@@ -1,0 +1,63 @@
+//! Signals during a run.
+
+use std::fs;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+use std::thread::sleep;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{Folder, PAGES, count, stderr};
+
+const ENDLESS: &str = "page-write --pool 4MiB --data 8MiB --workers 2 --duration 1h";
+
+/// Signals the run once its data is loaded, which the start of its workers shows.
+fn interrupt(folder: &Folder, arguments: &str, signal: Signal) {
+    let mut command = folder.command(arguments);
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let tasks = format!("/proc/{}/task", child.id());
+    let has_worker = || {
+        let threads = fs::read_dir(&tasks).unwrap().flatten();
+        let mut names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
+        names.any(|name| name.starts_with("worker-"))
+    };
+    while child.try_wait().unwrap().is_none() {
+        if has_worker() {
+            kill_process(Pid::from_child(&child), signal).unwrap();
+            break;
+        }
+        sleep(Duration::from_millis(10));
+    }
+    let output = child.wait_with_output().unwrap();
+    let ended_by = output.status.signal();
+    assert_eq!(ended_by, Some(signal.as_raw()), "{}", stderr(&output));
+    assert!(output.stdout.is_empty());
+}
+
+#[test]
+fn a_signal_removes_the_temporary_file() {
+    for (signal, depth) in [(Signal::INT, 1), (Signal::TERM, 8)] {
+        let folder = Folder::new();
+        interrupt(&folder, &format!("{ENDLESS} --depth {depth}"), signal);
+        assert!(folder.files().is_empty());
+    }
+}
+
+#[test]
+fn ctrl_c_closes_a_kept_volume_cleanly() {
+    let folder = Folder::new();
+    interrupt(&folder, &format!("{ENDLESS} --path db"), Signal::INT);
+    let engine = folder.open("db");
+    assert!(engine.recovery().emptied().is_empty());
+    assert_eq!(engine.relation(PAGES).unwrap().pages(), 2048);
+}
+
+#[test]
+fn data_lost_to_a_kill_is_loaded_again() {
+    let folder = Folder::new();
+    interrupt(&folder, &format!("{ENDLESS} --path db"), Signal::KILL);
+    let report = folder.report("scan --pool 4MiB --data 8MiB --path db");
+    assert_eq!(count(&report, "operations"), 2048);
+}

@@ -1,0 +1,10 @@
+//! Drives the `nearpage` binary as its users do.
+
+mod interrupts;
+mod output;
+mod paths;
+mod public_traces;
+mod replay;
+mod support;
+mod usage;
+mod workloads;

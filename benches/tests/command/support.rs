@@ -1,0 +1,97 @@
+//! A scratch folder to run the command in.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use nearpage::Engine;
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A window that is as short as a test needs.
+pub const BRIEFLY: &str = "--warmup 0 --duration 50ms";
+/// The relation that holds the data of most workloads.
+pub const PAGES: &str = "nearpage-bench.pages";
+
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn files(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.0.path()).unwrap();
+        let mut names: Vec<_> = entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
+        names.sort();
+        names
+    }
+
+    /// `nearpage bench` with these arguments, which are split at spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_nearpage"));
+        command.current_dir(self.0.path()).arg("bench");
+        command.args(arguments.split_whitespace());
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Output {
+        self.command(arguments).output().unwrap()
+    }
+
+    /// The report of a run that must succeed.
+    pub fn report(&self, arguments: &str) -> Value {
+        report(self.command(arguments))
+    }
+
+    /// The message of a run that must end with this code and print no report.
+    pub fn refusal(&self, code: i32, arguments: &str) -> String {
+        let output = self.run(arguments);
+        let message = stderr(&output);
+        assert_eq!(output.status.code(), Some(code), "{arguments}: {message}");
+        assert!(output.stdout.is_empty(), "{arguments}");
+        message
+    }
+
+    /// Opens a volume as a program of the user's would.
+    pub fn open(&self, name: &str) -> Engine {
+        let builder = Engine::builder().path(self.path(name));
+        builder.pool_size(8 << 20).open().unwrap()
+    }
+}
+
+pub fn report(mut command: Command) -> Value {
+    let output = command.arg("--json").output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", stderr(&output));
+    let report = json(&output);
+    assert_eq!(report["errors"], 0);
+    report
+}
+
+pub fn json(output: &Output) -> Value {
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+pub fn stderr(output: &Output) -> String {
+    String::from_utf8(output.stderr.clone()).unwrap()
+}
+
+pub fn count(report: &Value, key: &str) -> u64 {
+    field(report, key).as_u64().unwrap()
+}
+
+pub fn number(report: &Value, key: &str) -> f64 {
+    field(report, key).as_f64().unwrap()
+}
+
+/// The value at a key such as `counters.misses`.
+pub fn field<'a>(report: &'a Value, key: &str) -> &'a Value {
+    let value = report.pointer(&format!("/{}", key.replace('.', "/")));
+    value.unwrap_or_else(|| panic!("no {key} in {report:#}"))
+}

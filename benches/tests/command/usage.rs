@@ -1,0 +1,69 @@
+//! Options that are wrong, or do not apply.
+
+use serde_json::json;
+
+use crate::support::{Folder, json, stderr};
+
+#[test]
+fn bad_usage_exits_with_2_and_says_why() {
+    let folder = Folder::new();
+    for (arguments, cause) in [
+        ("page-raed", "page-read"),
+        ("scan --wrokers 2", "--workers"),
+        ("scan --data 0", "above zero"),
+        ("scan --data lots", "64MiB"),
+        ("scan --pool 99999999999T", "too large"),
+        ("scan --pool 1", "pool"),
+        ("scan --page-size 5000", "page"),
+        ("scan --page-size 8G", "at most 64KiB"),
+        ("scan --workers 0", "--workers"),
+        ("scan --workers -1", "--workers"),
+        ("scan --workers 1000000", "--workers"),
+        ("scan --depth 0", "--depth"),
+        ("scan --partitions 0", "--partitions"),
+        ("scan --duration 0s", "at least 1ms"),
+        ("scan --duration soon", "5s"),
+        ("scan --warmup 99999999999h", "too long"),
+        ("scan --strategy fast", "bulk-read"),
+        ("scan --io aio", "uring"),
+        ("scan --io vfio", "no vfio driver"),
+        ("scan --io passthrough", "no passthrough driver"),
+        ("append --durability sync", "only durability is off"),
+        ("append --durability async", "only durability is off"),
+        ("drop --relations 0", "--relations"),
+        ("page-read --distribution normal", "zipf"),
+    ] {
+        let message = folder.refusal(2, arguments);
+        assert!(message.contains(cause), "{arguments}: {message}");
+    }
+    assert!(folder.files().is_empty());
+}
+
+#[test]
+fn options_that_do_not_apply_are_named() {
+    let folder = Folder::new();
+    for (arguments, ignored) in [
+        (
+            "append --data 1M --duration 5s --trace t",
+            vec!["--duration", "--trace"],
+        ),
+        (
+            "drop --relations 3 --data 1M --depth 2",
+            vec!["--data", "--depth"],
+        ),
+        (
+            "scan --data 1M --path db --seed 3",
+            vec!["--seed", "--path"],
+        ),
+        ("--duration 1ms --warmup 0 --workers 3", vec!["--workers"]),
+        ("scan --data 1M --durability off", vec![]),
+    ] {
+        let output = folder.run(&format!("{arguments} --pool 4MiB --io memory --json"));
+        assert!(output.status.success(), "{}", stderr(&output));
+        assert_eq!(json(&output)["ignored_options"], json!(ignored));
+        let warnings = stderr(&output);
+        assert_eq!(warnings.lines().count(), ignored.len(), "{warnings}");
+        assert!(ignored.iter().all(|option| warnings.contains(option)));
+    }
+    assert!(folder.files().is_empty());
+}
