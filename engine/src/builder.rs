@@ -11,7 +11,9 @@ use crate::plan::{MIN_POOL_PAGES, Plan, Wishes};
 use crate::pool::Pool;
 use crate::relation::Registry;
 use crate::shared::Shared;
-use crate::volume::{Geometry, Label, MAX_DEVICES, MAX_EXTENT_BYTES, Survey, Volume, is_page_size};
+use crate::volume::{
+    Geometry, Label, MAX_DEVICES, MAX_EXTENT_BYTES, Survey, Volume, VolumeLock, is_page_size,
+};
 use crate::{Engine, Error, Placement, Result};
 
 const MAX_PARTITIONS: usize = 4096;
@@ -137,8 +139,7 @@ impl Builder {
             None => nearpage_iodriver::open(&self.paths, self.driver)?,
         };
         check_device_count(storage.devices().len())?;
-        storage.lock()?;
-        self.open_locked(&storage).inspect_err(|_| storage.unlock())
+        self.open_locked(&storage, VolumeLock::take(&storage)?)
     }
 
     /// All that can be checked before a file is made.
@@ -215,7 +216,7 @@ impl Builder {
         }
     }
 
-    fn open_locked(self, storage: &Arc<dyn Storage>) -> Result<Engine> {
+    fn open_locked(self, storage: &Arc<dyn Storage>, lock: VolumeLock) -> Result<Engine> {
         let survey = Survey::of(&**storage)?;
         let label = self.label(survey.as_ref())?;
         let page_size = u64::from(label.page_size);
@@ -243,7 +244,7 @@ impl Builder {
             cap_shift: (self.extent_bytes / page_size).ilog2(),
         };
         Engine::start(
-            Shared::new(plan, pool, volume, registry, geometry),
+            Shared::new(plan, pool, volume, lock, registry, geometry),
             recovery,
         )
     }

@@ -266,7 +266,7 @@ fn close(shared: &Arc<Shared>, threads: Vec<JoinHandle<()>>) -> Result<()> {
     // If pages are left dirty a worker may yet write them, so the lock stays while one lives.
     write_out(shared, &relations)?;
     let closed = shared.volume.records().close(|| shared.registry.contents());
-    shared.volume.storage.unlock();
+    shared.volume_lock.release();
     closed
 }
 

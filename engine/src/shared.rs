@@ -13,7 +13,7 @@ use crate::relation::Registry;
 use crate::seating::Seating;
 use crate::statistics::Tables;
 use crate::sync::{Token, lock};
-use crate::volume::{Geometry, Volume};
+use crate::volume::{Geometry, Volume, VolumeLock};
 use crate::{Error, Result};
 
 /// Aligned so that the reference count of its `Arc` has a cache line to itself.
@@ -21,6 +21,7 @@ use crate::{Error, Result};
 pub(crate) struct Shared {
     pub pool: Pool,
     pub volume: CachePadded<Volume>,
+    pub volume_lock: VolumeLock,
     pub registry: Registry,
     pub tables: CachePadded<Tables>,
     pub token: CachePadded<Token>,
@@ -42,6 +43,7 @@ impl Shared {
         plan: Plan,
         pool: Pool,
         volume: Volume,
+        volume_lock: VolumeLock,
         registry: Registry,
         geometry: Geometry,
     ) -> Self {
@@ -55,6 +57,7 @@ impl Shared {
         Self {
             pool,
             volume: volume.into(),
+            volume_lock,
             registry,
             tables: CachePadded::default(),
             token: CachePadded::default(),

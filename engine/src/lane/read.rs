@@ -85,6 +85,7 @@ impl Lane {
         page: u64,
         face: Face,
     ) -> Result<Option<Rc<Receipt>>> {
+        self.tidy();
         let mut must_stay = face == Face::Blocking;
         if !self.reads.by_page.contains_key(&(relation.serial, page)) {
             let (entry, _) = relation.find(page)?;

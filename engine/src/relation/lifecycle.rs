@@ -11,6 +11,9 @@ use crate::sync::Turn;
 use crate::volume::{Growth, MAX_NAME_BYTES, RelationRecord};
 use crate::{Error, PageNumber, Result};
 
+/// The translation array of a relation this long takes a megabyte.
+const LARGE_PAGES: u64 = 1 << 16;
+
 impl Shared {
     pub fn create(&self, name: &str, options: &RelationOptions) -> Result<Arc<RelationState>> {
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
@@ -125,6 +128,10 @@ impl Shared {
             .unreserve(RelationRecord::catalog_bytes(&relation.name));
         self.registry.remove(relation);
         self.catalog_changed();
+        if old_pages >= LARGE_PAGES {
+            // A sleeping cleaner's pin would keep the translation array alive.
+            self.inboxes.iter().for_each(|inbox| inbox.bell.ring());
+        }
         Ok(())
     }
 
