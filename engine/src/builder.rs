@@ -16,6 +16,7 @@ use crate::volume::{
 };
 use crate::{Engine, Error, Placement, Result};
 
+const MAX_CLEANERS: usize = 64;
 const MAX_PARTITIONS: usize = 4096;
 
 /// The settings of an engine that is not open yet. See [`Engine::builder`].
@@ -167,6 +168,10 @@ impl Builder {
                 "partitions",
                 format!("{count} is not from 1 to {MAX_PARTITIONS}"),
             ));
+        }
+        if self.cleaners > MAX_CLEANERS {
+            let reason = format!("{} is more than {MAX_CLEANERS} a node", self.cleaners);
+            return Err(Error::setting("cleaners", reason));
         }
         self.check_sizes(self.page_size.unwrap_or(4096).into())
     }

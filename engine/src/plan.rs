@@ -144,7 +144,7 @@ impl Plan {
                 .partitions
                 .map_or(cores.len(), |all| share(all, groups.len(), index).len());
             let workers = wishes.workers.map(|all| all.div_ceil(groups.len()));
-            let working = plan.add_cleaners(&cores, first, partitions, workers, wishes)?;
+            let working = plan.add_cleaners(&cores, first, partitions, workers, wishes);
             for (position, &(node, core)) in cores.iter().enumerate() {
                 for (sibling, &cpu) in core.iter().enumerate() {
                     let seat = Seat {
@@ -188,18 +188,13 @@ impl Plan {
         partitions: usize,
         workers: Option<usize>,
         wishes: Wishes,
-    ) -> Result<usize> {
+    ) -> usize {
         let count = wishes.cleaners_per_node;
         let spare = match workers {
-            Some(workers) => workers + count <= cores.len(),
+            Some(workers) => workers.saturating_add(count) <= cores.len(),
             None => count * CORES_TO_SPARE_ONE <= cores.len(),
         };
-        if count > 64 {
-            return Err(Error::setting(
-                "cleaners",
-                format!("{count} is more than 64 a node"),
-            ));
-        }
+
         for index in 0..count {
             let own = if spare {
                 &cores[cores.len() - 1 - index..][..1]
@@ -217,7 +212,7 @@ impl Plan {
                 partitions: start..start + mine.len().max(1),
             });
         }
-        Ok(cores.len() - if spare { count } else { 0 })
+        cores.len() - if spare { count } else { 0 }
     }
 }
 

@@ -14,7 +14,8 @@ pub trait Queue: Debug {
     ///
     /// The slice of segments is copied, but the memory that they point to belongs to the I/O until
     /// its completion is returned or the queue is dropped. Until then it must stay allocated,
-    /// nobody else may write to it, and nobody may read what a read fills.
+    /// nobody else may write to it, and what a read fills may be looked at only by atomic loads of
+    /// aligned 8-byte words, whose values then mean nothing.
     #[allow(unsafe_code)]
     unsafe fn submit(&mut self, request: Request<'_>);
 

@@ -3,7 +3,7 @@
 use super::scratch::{Held, Origin};
 use super::{Change, PageMut};
 use crate::pool::{Arrival, Entry, Mode, Outcome, Queue, Source};
-use crate::relation::{Pinned, Trait};
+use crate::relation::{Pinned, Thawed, Trait};
 use crate::volume::{Growth, MAX_PAGES};
 use crate::worker::{Hint, Obstacle, Stall};
 use crate::{Error, Relation, Result};
@@ -58,7 +58,7 @@ impl Change<'_> {
             return self.append(relation);
         };
         let admitted = self.admit_new(relation, page);
-        if matches!(admitted, Ok(Ok(pages)) if page < pages) {
+        if matches!(admitted, Ok(Ok(length)) if page < length.pages()) {
             return Ok(Ok((page, entry, Origin::Reused)));
         }
         relation.note_free(page);
@@ -69,11 +69,12 @@ impl Change<'_> {
 
     /// Announces a latched page that is about to be allocated, and returns the relation's length.
     /// From here on a truncate or a close waits for the latch.
-    fn admit_new(&self, relation: &Pinned, page: u64) -> Result<Result<u64, Stall>> {
+    fn admit_new(&self, relation: &Pinned, page: u64) -> Result<Result<Thawed, Stall>> {
         relation.note(page, Trait::Resident);
         Ok(Self::admit_write(relation, page)?.and_then(|()| {
             relation
-                .thawed_pages()
+                .length
+                .thawed()
                 .ok_or_else(|| Stall::at(relation, page, Obstacle::Truncating))
         }))
     }
@@ -92,15 +93,15 @@ impl Change<'_> {
             let entry = relation.entry_or_grow(page)?;
             let word = entry.latch.load();
             if !word.is_resident() && entry.latch.try_lock(word, self.standing) {
-                let verdict = self.may_append(relation, page);
-                if matches!(verdict, Ok(Ok(true))) && relation.try_set_pages(page, page + 1) {
+                let verdict = self.try_append(relation, page);
+                if matches!(verdict, Ok(Ok(true))) {
                     return Ok(Ok((page, entry, Origin::Appended)));
                 }
                 entry.latch.unlock(Outcome::Untouched);
                 if let Err(stall) = verdict? {
                     return Ok(Err(stall));
                 }
-            } else if relation.thawed_pages().is_none() {
+            } else if relation.length.thawed().is_none() {
                 return Ok(Err(Stall::at(relation, page, Obstacle::Truncating)));
             } else if races >= MAX_RACES {
                 return Ok(Err(Stall::at(
@@ -114,22 +115,18 @@ impl Change<'_> {
         }
     }
 
-    /// False if another thread has taken the page.
-    fn may_append(&self, relation: &Pinned, page: u64) -> Result<Result<bool, Stall>> {
-        match self.admit_new(relation, page)? {
-            Ok(pages) if pages != page => Ok(Ok(false)),
-            Ok(_) if page < relation.extents.capacity() => Ok(Ok(true)),
-            Ok(_)
-                if relation.extents.extend(
-                    &self.worker.shared.volume,
-                    page,
-                    Growth::Forbidden,
-                )? =>
-            {
-                Ok(Ok(page < relation.extents.capacity()))
-            }
-            Ok(_) => Ok(Err(Stall::at(relation, page, Obstacle::NoExtent))),
-            Err(stall) => Ok(Err(stall)),
+    /// Moves the length past a latched page. False if another thread was quicker.
+    fn try_append(&self, relation: &Pinned, page: u64) -> Result<Result<bool, Stall>> {
+        let length = match self.admit_new(relation, page)? {
+            Ok(length) if length.pages() == page => length,
+            other => return Ok(other.map(|_| false)),
+        };
+        let (extents, volume) = (&relation.extents, &self.worker.shared.volume);
+        if page >= extents.capacity() && !extents.extend(volume, page, Growth::Forbidden)? {
+            return Ok(Err(Stall::at(relation, page, Obstacle::NoExtent)));
         }
+        Ok(Ok(
+            page < extents.capacity() && relation.length.try_append(length)
+        ))
     }
 }

@@ -66,7 +66,7 @@ impl Change<'_> {
         for held in scratch.held.iter().rev() {
             if held.origin == Origin::Appended {
                 // If others have appended since, the page stays as a free one.
-                held.relation.try_set_pages(held.page + 1, held.page);
+                held.relation.length.try_take_back(held.page);
             }
             match held.origin {
                 Origin::Appended | Origin::Reused => self.let_go_as_free(held),

@@ -141,9 +141,14 @@ impl Change<'_> {
     pub fn free(&self, relation: &Relation, page: impl Into<PageNumber>) -> Result<()> {
         let (pinned, page) = (self.worker.pin(relation)?, page.into().0);
         let index = self.latch(&pinned, page, Hint::of(relation), false)?;
-        self.make_writable(&pinned, page, index)?;
-        self.worker.scratch.borrow_mut().held[index].is_freed = true;
-        Ok(())
+        let admitted = self.make_writable(&pinned, page, index);
+        // Freed even on failure, since it may have no frame to show. The change then cannot commit.
+        let scratch = &mut *self.worker.scratch.borrow_mut();
+        scratch.held[index].is_freed = true;
+        if let Err(error) = &admitted {
+            scratch.failure.get_or_insert_with(|| error.clone());
+        }
+        admitted
     }
 
     /// Runs a step that may meet an obstacle, which ends this run unless we hold the token.

@@ -133,7 +133,7 @@ impl Latch {
     #[inline]
     pub fn validate(&self, seen: Word) -> bool {
         fence(Acquire);
-        (self.0.load(SeqCst) ^ seen.0) & (VERSION | EXCLUSIVE) == 0
+        self.0.load(SeqCst) & (VERSION | EXCLUSIVE) == seen.0 & VERSION
     }
 
     /// Applies `step` atomically unless it declines, and returns the word before.

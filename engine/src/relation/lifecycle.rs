@@ -101,7 +101,7 @@ impl Shared {
         self.volume
             .space
             .free(&relation.extents.cut(&self.volume, Some(pages)));
-        relation.thaw();
+        relation.length.thaw();
         Ok(())
     }
 

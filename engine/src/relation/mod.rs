@@ -1,6 +1,7 @@
 //! Relations: numbered pages under a name.
 
 mod extents;
+mod length;
 mod lifecycle;
 mod registry;
 mod state;
@@ -9,6 +10,7 @@ mod summary;
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use self::length::Thawed;
 pub(crate) use self::registry::{Pinned, Pins, Registry};
 pub(crate) use self::state::{Phase, RelationState};
 pub(crate) use self::summary::Trait;

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use crossbeam_utils::CachePadded;
 
 use super::extents::Extents;
+use super::length::Length;
 use super::summary::{RANGE_PAGES, Summary, Trait};
 use crate::page::Identity;
 use crate::pool::{Entry, Outcome, Standing, Word};
@@ -14,8 +15,6 @@ use crate::segmented::Segmented;
 use crate::volume::{Label, RelationRecord};
 use crate::{Error, PageNumber, Result};
 
-/// Set in the length while a truncate runs, so that no page can be appended.
-const FROZEN: u64 = 1 << 63;
 const NO_FREE_PAGES: u64 = u64::MAX;
 
 /// `Stored` turns `Marked` before the first change. Either can end as `Dropped` or `Closed`.
@@ -45,7 +44,7 @@ pub(crate) struct RelationState {
     pub kind: u32,
     pub name: String,
     volume: u128,
-    length: CachePadded<AtomicU64>,
+    pub length: CachePadded<Length>,
     /// No page below this is free.
     first_free: CachePadded<AtomicU64>,
 }
@@ -69,7 +68,7 @@ impl RelationState {
             kind: record.kind,
             name: record.name.clone(),
             volume: label.volume,
-            length: AtomicU64::new(record.pages).into(),
+            length: Length::new(record.pages).into(),
             first_free: AtomicU64::new(NO_FREE_PAGES).into(),
         };
         for &page in &record.free_pages {
@@ -185,35 +184,14 @@ impl RelationState {
 
     #[inline]
     pub fn pages(&self) -> u64 {
-        self.length.load(SeqCst) & !FROZEN
+        self.length.pages()
     }
 
-    /// The length, unless a truncate is running.
-    #[inline]
-    pub fn thawed_pages(&self) -> Option<u64> {
-        Some(self.length.load(SeqCst)).filter(|length| length & FROZEN == 0)
-    }
-
-    /// Moves the length by one page, whose entry the caller has latched.
-    #[inline]
-    pub fn try_set_pages(&self, from: u64, to: u64) -> bool {
-        self.length
-            .compare_exchange(from, to, SeqCst, SeqCst)
-            .is_ok()
-    }
-
-    /// Cuts the length to `pages` and stops appends. Returns the old length, as an error if that
-    /// is less. Reads that began earlier will not be published.
+    /// As [`Length::freeze`]. Reads that began earlier will not be published.
     pub fn freeze(&self, pages: u64) -> Result<u64, u64> {
-        let old = self.length.fetch_update(SeqCst, SeqCst, |old| {
-            (pages <= old).then_some(pages | FROZEN)
-        })?;
+        let old = self.length.freeze(pages)?;
         self.truncations.fetch_add(1, SeqCst);
         Ok(old)
-    }
-
-    pub fn thaw(&self) {
-        self.length.fetch_and(!FROZEN, SeqCst);
     }
 
     /// A read loads this before the length, and again before it publishes.

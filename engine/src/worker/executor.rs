@@ -23,6 +23,9 @@ pub(crate) fn at_once<T>(future: impl Future<Output = T>) -> T {
     }
 }
 
+/// The data of no waker. A foreign waker's may well be null.
+pub(super) const NO_TASK: *const () = std::ptr::without_provenance(usize::MAX);
+
 /// A bit for each task that can run. Any thread may wake a task.
 struct Ready {
     bits: Box<[AtomicU64]>,
@@ -84,10 +87,6 @@ impl Worker {
         let mut results: Vec<Option<F::Output>> = tasks.iter().map(|_| None).collect();
         let mut unfinished = tasks.len();
 
-        let _driving = Driving {
-            worker: self,
-            was_driven: self.is_driven.replace(true),
-        };
         loop {
             for (word, bits) in ready
                 .bits
@@ -100,8 +99,7 @@ impl Worker {
                     let index = word * 64 + bits.trailing_zeros() as usize;
                     bits &= bits - 1;
                     if let Some(Some(task)) = tasks.get_mut(index)
-                        && let Poll::Ready(result) =
-                            task.as_mut().poll(&mut Context::from_waker(&wakers[index]))
+                        && let Poll::Ready(result) = self.poll_task(task.as_mut(), &wakers[index])
                     {
                         (tasks[index], results[index]) = (None, Some(result));
                         unfinished -= 1;
@@ -111,6 +109,7 @@ impl Worker {
             if unfinished == 0 {
                 return results.into_iter().flatten().collect();
             }
+            self.wake_tasks();
             let can_run = ready.bits.iter().any(|bits| bits.load(Relaxed) != 0);
             // A wake from another thread is noticed when the next read completes.
             if self.lane.borrow().is_busy() {
@@ -121,10 +120,15 @@ impl Worker {
         }
     }
 
+    fn poll_task<F: Future>(&self, task: Pin<&mut F>, waker: &Waker) -> Poll<F::Output> {
+        let _restore = Polling(self, self.polling.replace(waker.data()));
+        task.poll(&mut Context::from_waker(waker))
+    }
+
     pub(super) async fn completion(&self, receipt: &Receipt) -> Result<()> {
         let mut has_yielded = false;
         poll_fn(|context| {
-            if !receipt.is_done.get() && !self.is_driven.get() {
+            if !receipt.is_done.get() && context.waker().data() != self.polling.get() {
                 // Another executor will not reap for us. Let its other tasks start their reads, and
                 // then wait here.
                 let wait = if std::mem::replace(&mut has_yielded, true) {
@@ -145,13 +149,11 @@ impl Worker {
     }
 }
 
-struct Driving<'a> {
-    worker: &'a Worker,
-    was_driven: bool,
-}
+/// Puts back the task that was being polled, also after a panic.
+struct Polling<'a>(&'a Worker, *const ());
 
-impl Drop for Driving<'_> {
+impl Drop for Polling<'_> {
     fn drop(&mut self) {
-        self.worker.is_driven.set(self.was_driven);
+        self.0.polling.set(self.1);
     }
 }

@@ -56,8 +56,8 @@ pub struct Worker {
     lane: RefCell<Lane>,
     runs: RefCell<Runs>,
     trail: RefCell<Trail>,
-    /// Whether our own executor is running, and will reap the reads that futures wait for.
-    is_driven: Cell<bool>,
+    /// The waker's data of the task that our executor is polling. It reaps for that task alone.
+    polling: Cell<*const ()>,
     id: WorkerId,
     seat: usize,
 }
@@ -89,7 +89,7 @@ impl Worker {
             lane: RefCell::new(lane),
             runs: RefCell::default(),
             trail: RefCell::default(),
-            is_driven: Cell::new(false),
+            polling: Cell::new(executor::NO_TASK),
             id,
             seat: index,
         })
@@ -107,11 +107,17 @@ impl Worker {
 
     pub(crate) fn with_lane<T>(&self, work: impl FnOnce(&mut Lane) -> T) -> T {
         let result = work(&mut self.lane.borrow_mut());
-        // A waker is user code, and may call us.
-        while let Some(waker) = { self.lane.borrow_mut().woken.pop() } {
+        self.wake_tasks();
+        result
+    }
+
+    /// A waker is user code and may call us, so it waits until lane, latches and token are let go.
+    fn wake_tasks(&self) {
+        while check_outside().is_ok()
+            && let Some(waker) = { self.lane.borrow_mut().woken.pop() }
+        {
             waker.wake();
         }
-        result
     }
 
     /// Pins a relation, having made sure that it is live and ours.

@@ -81,10 +81,14 @@ impl Worker {
             }
         }
         check_outside()?;
-        let _turn = self.shared.token.take();
-        let _inside = Inside::enter();
+        // A page that does not exist cannot be latched, so a run that relies on that can still be
+        // overtaken by an allocation. It then queues again, behind the others.
         loop {
-            if let Attempt::Done(value) = attempt(Standing::Token)? {
+            let held = (self.shared.token.take(), Inside::enter());
+            let outcome = attempt(Standing::Token);
+            drop(held);
+            self.wake_tasks();
+            if let Attempt::Done(value) = outcome? {
                 return Ok(value);
             }
         }

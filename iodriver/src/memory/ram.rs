@@ -157,8 +157,10 @@ impl Ram {
         let mut cursor = ptr::with_exposed_provenance_mut::<u64>(into.iov_base.addr());
         for run in self.runs(offset..offset + into.iov_len as u64) {
             for (index, word) in run.iter().enumerate() {
-                // SAFETY: the runs together are as long as `into`.
-                unsafe { cursor.add(index).write(word.load(Relaxed)) };
+                // SAFETY: the runs together are as long as `into`. The store is atomic because
+                // others may load the word meanwhile.
+                unsafe { AtomicU64::from_ptr(cursor.add(index)) }
+                    .store(word.load(Relaxed), Relaxed);
             }
             cursor = cursor.wrapping_add(run.len());
         }

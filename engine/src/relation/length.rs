@@ -1,0 +1,95 @@
+//! A relation's length: the one word that all of its appenders write.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+const PAGES: u64 = (1 << 41) - 1;
+/// The bits above the pages count the times that the length fell. Without them an append that was
+/// checked before a fall could succeed after the length has grown back, unseen by truncate or close.
+const FALL: u64 = 1 << 41;
+/// Set while a truncate runs, so that no page can be appended.
+const FROZEN: u64 = 1 << 63;
+
+pub(crate) struct Length(AtomicU64);
+
+/// The length at a moment when no truncate was running.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Thawed(u64);
+
+impl Thawed {
+    pub fn pages(self) -> u64 {
+        self.0 & PAGES
+    }
+}
+
+fn fallen(old: u64, pages: u64) -> u64 {
+    (old + FALL) & !(PAGES | FROZEN) | pages
+}
+
+impl Length {
+    pub(super) fn new(pages: u64) -> Self {
+        Self(AtomicU64::new(pages))
+    }
+
+    #[inline]
+    pub(super) fn pages(&self) -> u64 {
+        self.0.load(SeqCst) & PAGES
+    }
+
+    #[inline]
+    pub fn thawed(&self) -> Option<Thawed> {
+        Some(Thawed(self.0.load(SeqCst))).filter(|length| length.0 & FROZEN == 0)
+    }
+
+    /// Adds the page past `seen`, whose entry the caller has latched.
+    #[inline]
+    pub fn try_append(&self, seen: Thawed) -> bool {
+        self.0
+            .compare_exchange(seen.0, seen.0 + 1, SeqCst, SeqCst)
+            .is_ok()
+    }
+
+    /// Takes back the append of a page that is still latched, if it is still the last.
+    pub fn try_take_back(&self, page: u64) {
+        let step = |old: u64| (old & (PAGES | FROZEN) == page + 1).then(|| fallen(old, page));
+        let _ = self.0.fetch_update(SeqCst, SeqCst, step);
+    }
+
+    /// Cuts to `pages` and stops appends. Returns the old length, as an error if that is less.
+    pub(super) fn freeze(&self, pages: u64) -> Result<u64, u64> {
+        let step = |old: u64| (pages <= old & PAGES).then(|| fallen(old & !FROZEN, pages) | FROZEN);
+        self.0
+            .fetch_update(SeqCst, SeqCst, step)
+            .map(|old| old & PAGES)
+            .map_err(|old| old & PAGES)
+    }
+
+    pub(super) fn thaw(&self) {
+        self.0.fetch_and(!FROZEN, SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn append_checked_before_a_fall_fails_after_the_length_grows_back() {
+        let falls: [fn(&Length); 2] = [
+            |length| length.try_take_back(7),
+            |length| {
+                assert_eq!(length.freeze(7), Ok(8));
+                assert!(length.thawed().is_none());
+                length.thaw();
+            },
+        ];
+        for fall in falls {
+            let length = Length::new(8);
+            let checked = length.thawed().unwrap();
+            fall(&length);
+            assert!(length.try_append(length.thawed().unwrap()));
+            assert_eq!(length.pages(), 8);
+            assert!(!length.try_append(checked));
+        }
+    }
+}
