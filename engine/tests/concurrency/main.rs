@@ -1,0 +1,10 @@
+//! Many threads on tiny pools: what they may see, and that none can stall another.
+
+mod changes;
+mod executors;
+mod exhaustion;
+mod idle;
+mod misuse;
+mod model;
+mod slow_storage;
+mod support;
