@@ -1,8 +1,9 @@
-//! The worker threads, and the thread that starts and times their passes.
+//! The worker threads, and the thread that gives them their passes.
 
 use std::cell::{Cell, RefCell};
 use std::panic::resume_unwind;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Scope, ScopedJoinHandle};
@@ -21,9 +22,21 @@ use crate::{machine, progress};
 
 const REDRAW: Duration = Duration::from_millis(200);
 
-/// Setting it wakes all workers with one system call. Woken one by one, or through a barrier's
-/// mutex, the last of 64 would wait for many time slices of the first.
-type StartingGun = Arc<OnceLock<Pass>>;
+/// The order to run one pass. The workers read the clock themselves, because waking a thread can
+/// take as long as a short pass.
+struct Order {
+    number: u64,
+    offset: Duration,
+    limit: Option<Duration>,
+    /// Wakes all workers with one system call. Woken one by one, or through a barrier's mutex,
+    /// the last of 64 would wait for many time slices of the first.
+    go: OnceLock<()>,
+    /// Set by the first worker to wake.
+    started: OnceLock<Instant>,
+    working: AtomicUsize,
+    /// Set by the last worker to finish.
+    took: OnceLock<Duration>,
+}
 
 /// What all threads see.
 struct Shared<'env> {
@@ -36,7 +49,7 @@ struct Shared<'env> {
 }
 
 struct Member<'scope> {
-    orders: Sender<StartingGun>,
+    orders: Sender<Arc<Order>>,
     replies: Receiver<Result<()>>,
     thread: ScopedJoinHandle<'scope, Tally>,
 }
@@ -90,22 +103,25 @@ impl<'scope, 'env> Crew<'scope, 'env> {
         let mut window = Window::default();
         loop {
             workload.before_pass()?;
-            let gun = StartingGun::default();
+            self.passes += 1;
+            let order = Arc::new(Order {
+                number: self.passes,
+                offset: window.elapsed,
+                limit,
+                go: OnceLock::new(),
+                started: OnceLock::new(),
+                working: AtomicUsize::new(self.members.len()),
+                took: OnceLock::new(),
+            });
             for member in &self.members {
                 // A worker that is gone shows when its reply is awaited.
-                let _ = member.orders.send(Arc::clone(&gun));
+                let _ = member.orders.send(Arc::clone(&order));
             }
-            self.passes += 1;
 
             let before = engine.statistics();
             let cpu_before = machine::cpu_time();
             let started = Instant::now();
-            gun.get_or_init(|| Pass {
-                number: self.passes,
-                started,
-                offset: window.elapsed,
-                limit,
-            });
+            order.go.get_or_init(|| ());
             self.wait(|_| {
                 let elapsed = window.elapsed + started.elapsed();
                 let odometers = self.shared.odometers.iter();
@@ -114,8 +130,7 @@ impl<'scope, 'env> Crew<'scope, 'env> {
                 bar.set_message(format!("{} ops/s", HumanCount(rate as u64)));
                 bar.set_position(limit.map_or(operations, |_| elapsed.as_millis() as u64));
             })?;
-            workload.after_pass()?;
-            window.elapsed += started.elapsed();
+            window.elapsed += *order.took.get().expect("every worker has finished");
             window.cpu_time += machine::cpu_time() - cpu_before;
             window.counters += &(&engine.statistics() - &before);
             window.passes += 1;
@@ -195,7 +210,7 @@ impl Shared<'_> {
         &self,
         index: usize,
         tally: &RefCell<Tally>,
-        orders: &Receiver<StartingGun>,
+        orders: &Receiver<Arc<Order>>,
         replies: &Sender<Result<()>>,
     ) -> Result<()> {
         let worker = if self.pinned {
@@ -225,15 +240,25 @@ impl Shared<'_> {
         }))?;
         let _ = replies.send(Ok(()));
 
-        for gun in orders {
-            let pass = *gun.wait();
-            if pass.offset.is_zero() {
+        for order in orders {
+            if order.offset.is_zero() {
                 tally.borrow_mut().restart();
                 // Starting at a stride of 1 gives even the shortest window a sample.
-                sampler.replace(Sampler::new(pass.number << 32 | index as u64));
+                sampler.replace(Sampler::new(order.number << 32 | index as u64));
                 odometer.0.store(0, Relaxed);
             }
-            self.workload.work(&lane(pass))?;
+            order.go.wait();
+            let started = *order.started.get_or_init(Instant::now);
+            self.workload.work(&lane(Pass {
+                number: order.number,
+                started,
+                offset: order.offset,
+                limit: order.limit,
+            }))?;
+            if order.working.fetch_sub(1, AcqRel) == 1 {
+                self.workload.after_pass()?;
+                order.took.get_or_init(|| started.elapsed());
+            }
             let _ = replies.send(Ok(()));
         }
         Ok(())

@@ -142,16 +142,20 @@ impl<'a> Lane<'a> {
         }
     }
 
+    /// The operation is called in one place only, so that the compiler inlines all of it.
     fn run(&self, mut operation: impl Operation) -> Result<()> {
+        let mut started = self.pass.started;
         while let Some(batch) = self.next_batch()? {
-            let mut done = 0;
-            while done < batch.untimed && self.counts(operation.perform()?) {
-                done += 1;
-            }
-            let started = Instant::now();
-            if done < batch.untimed || !self.counts(operation.perform()?) {
-                self.count(done, started);
-                break;
+            let mut left = batch.untimed + 1;
+            while left > 0 {
+                left -= 1;
+                if left == 0 {
+                    started = Instant::now();
+                }
+                if !self.counts(operation.perform()?) {
+                    self.count(batch.untimed - left, Instant::now());
+                    return Ok(());
+                }
             }
             self.end_batch(batch, started, Instant::now());
         }
@@ -159,15 +163,18 @@ impl<'a> Lane<'a> {
     }
 
     async fn run_async(&self, mut operation: impl Operation) -> Result<()> {
+        let mut started = self.pass.started;
         while let Some(batch) = self.next_batch()? {
-            let mut done = 0;
-            while done < batch.untimed && self.counts(operation.perform_async().await?) {
-                done += 1;
-            }
-            let started = Instant::now();
-            if done < batch.untimed || !self.counts(operation.perform_async().await?) {
-                self.count(done, started);
-                break;
+            let mut left = batch.untimed + 1;
+            while left > 0 {
+                left -= 1;
+                if left == 0 {
+                    started = Instant::now();
+                }
+                if !self.counts(operation.perform_async().await?) {
+                    self.count(batch.untimed - left, Instant::now());
+                    return Ok(());
+                }
             }
             self.end_batch(batch, started, Instant::now());
         }

@@ -1,9 +1,9 @@
 //! Runs a [`Workload`] on many threads and measures it.
 //!
-//! Time is spent in *passes*. Before a pass every worker is idle, and the harness reads the
-//! engine's counters, then the clock. The pass is over when every worker has finished the
-//! operations that it began; the harness then reads the clock, then the counters. So operations,
-//! seconds and counters cover the same work, however the threads were scheduled.
+//! Time is spent in *passes*. The engine's counters are read before and after each, while every
+//! worker is idle. The clock runs from when the first worker starts until the last has finished
+//! the operations that it began. So operations, seconds and counters cover the same work, however
+//! the threads were scheduled.
 
 mod counters;
 mod crew;
@@ -45,7 +45,7 @@ pub trait Workload: Sync {
     /// Does one worker's part of a pass, by calling [`Lane::drive`].
     fn work(&self, lane: &Lane<'_>) -> Result<()>;
 
-    /// Runs when all workers have done their part, still on the clock.
+    /// Runs on the last worker to finish its part, still on the clock.
     fn after_pass(&self) -> Result<()> {
         Ok(())
     }

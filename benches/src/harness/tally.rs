@@ -33,10 +33,7 @@ impl Tally {
 
     /// Starts a new window. Mismatches stay, since one during the warm-up is as wrong as any.
     pub fn restart(&mut self) {
-        // This runs on the clock, and clearing the histogram touches all of its memory.
-        if self.samples > 0 {
-            self.latency_ns.reset();
-        }
+        self.latency_ns.reset();
         self.by_second.clear();
         (self.operations, self.longest_ns, self.samples) = (0, 0, 0);
     }

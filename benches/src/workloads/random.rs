@@ -156,7 +156,7 @@ impl Targets<'_> {
 struct Reads<'a>(Targets<'a>);
 
 impl Operation for Reads<'_> {
-    #[inline(always)]
+    #[inline]
     fn perform(&mut self) -> nearpage::Result<Outcome> {
         let (page, cell) = self.0.next();
         let (worker, relation) = (self.0.worker, self.0.relation);
