@@ -53,7 +53,7 @@ impl Benchmark {
         Ok(Report {
             workload: self.kind.to_string(),
             measurement,
-            granted: Granted::new(engine, plan),
+            granted: Granted::new(volume, plan),
             settings: Settings::new(engine, &self.volume, plan, self.recipe.parameters()),
             ignored_options: self.ignored_options.clone(),
         })

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use nearpage::{Backing, Driver, Engine, Placement, Relation};
+use nearpage::{Backing, Driver, Engine, Granted, Placement, Relation};
 use tempfile::TempPath;
 
 use crate::failure::{Failure, Result};
@@ -104,6 +104,18 @@ impl Volume {
     /// The engine.
     pub fn engine(&self) -> &Engine {
         &self.engine
+    }
+
+    /// What the machine gave. The random name of a temporary file is left out of the fallbacks, so
+    /// that the same fallback reads the same in every run.
+    pub fn granted(&self) -> Granted {
+        let mut granted = self.engine.granted();
+        if let Some((path, _)) = &self.temporary {
+            for fallback in &mut granted.fallbacks {
+                *fallback = fallback.replace(&*path.to_string_lossy(), "the temporary file");
+            }
+        }
+        granted
     }
 
     /// Opens or creates the command's relation of this name.

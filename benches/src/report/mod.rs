@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::distribution::Distribution;
 use crate::harness::{Measurement, Plan};
-use crate::volume::VolumeSettings;
+use crate::volume::{Volume, VolumeSettings};
 use crate::workloads::Parameters;
 
 /// One run.
@@ -52,19 +52,19 @@ pub struct Granted {
 }
 
 impl Granted {
-    pub(crate) fn new(engine: &Engine, plan: Plan) -> Self {
-        let granted = engine.granted();
+    pub(crate) fn new(volume: &Volume, plan: Plan) -> Self {
+        let granted = volume.granted();
         Self {
             io: granted.io.to_string(),
             direct: granted.direct,
             registered_buffers: granted.registered_buffers,
             memory: granted.memory.to_string(),
             hugepage_share: granted.hugepage_share,
-            frames: engine.frames(),
+            frames: volume.engine().frames(),
             partitions: granted.partitions,
             cleaners: granted.cleaners,
             pinned: plan.pins_workers(),
-            fallbacks: granted.fallbacks.clone(),
+            fallbacks: granted.fallbacks,
         }
     }
 }

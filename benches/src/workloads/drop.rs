@@ -11,7 +11,6 @@ use super::{Parameters, Recipe};
 use crate::command::Options;
 use crate::failure::{Failure, Result};
 use crate::harness::{Lane, Operation, Outcome, Plan, Workload};
-use crate::units::format_size;
 use crate::volume::Volume;
 use crate::{interrupt, progress};
 
@@ -58,12 +57,13 @@ impl Recipe for DropRecipe {
         let victim_pages = self.relations * VICTIM_PAGES;
         let needed_frames = (victim_pages * 100).div_ceil(VICTIM_PERCENT);
         if needed_frames > frames {
-            let needed_bytes = needed_frames * engine.page_size() as u64;
+            // Not all of a pool is frames, so the advice has some to spare.
+            let ample_pages = needed_frames + needed_frames / 16 + 64;
+            let ample_mib = (ample_pages * engine.page_size() as u64).div_ceil(1 << 20);
             return Err(Failure::Usage(format!(
                 "a pool of {frames} frames cannot keep {} relations of {VICTIM_PAGES} pages \
-                 resident\n  fix: pass a --pool above {}, or fewer --relations",
+                 resident\n  fix: pass --pool {ample_mib}MiB, or fewer --relations",
                 self.relations,
-                format_size(needed_bytes),
             )));
         }
         volume.drop_relations(PREFIX)?;

@@ -136,9 +136,12 @@ fn drop_times_nothing_but_the_drops() {
 }
 
 #[test]
-fn drop_refuses_more_relations_than_the_pool_can_hold() {
+fn drop_refuses_a_pool_that_is_too_small_and_names_one_that_will_do() {
     let message = Folder::new().refusal(2, "drop --pool 8MiB");
     assert!(message.contains("cannot keep 1000 relations"), "{message}");
+    let advice = message.split_once("fix: pass ").unwrap().1;
+    let report = Folder::new().report(&format!("drop {}", advice.split_once(',').unwrap().0));
+    assert_eq!(count(&report, "operations"), 1000);
 }
 
 #[test]
