@@ -37,6 +37,8 @@ mod page;
 mod plan;
 mod pool;
 mod relation;
+#[cfg(test)]
+mod scaling_tests;
 mod seating;
 mod segmented;
 mod shared;
