@@ -19,6 +19,17 @@ mod primitives {
         witness: atomic::AtomicBool,
     }
 
+    impl AtomicU64 {
+        /// Loom lets no `SeqCst` load be stale, which is more than the language promises and would
+        /// hide a missing fence.
+        pub fn load(&self, order: atomic::Ordering) -> u64 {
+            self.deref().load(match order {
+                atomic::Ordering::SeqCst => atomic::Ordering::Acquire,
+                weaker => weaker,
+            })
+        }
+    }
+
     impl Deref for AtomicU64 {
         type Target = atomic::AtomicU64;
 

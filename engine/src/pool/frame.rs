@@ -9,8 +9,8 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
 
 use nearpage_iodriver::Segment;
 use nearpage_numa::Arenas;
@@ -98,6 +98,9 @@ impl Frames {
 
     /// Zeroes a private frame, header and all.
     pub fn clear(&self, frame: FrameId) {
+        // Another thread may have evicted the last page. A late reader that sees a zero must also
+        // see that eviction.
+        fence(Release);
         self.words(frame, 0, self.page_size())
             .0
             .iter()

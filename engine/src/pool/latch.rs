@@ -217,11 +217,13 @@ impl Latch {
     }
 
     fn try_remove(&self, seen: Word, allowed: impl Fn(Word) -> bool) -> bool {
-        self.update(|word| {
+        let removed = self.update(|word| {
             (word.has_version_of(seen) && word.is_resident() && allowed(word))
                 .then_some((word.0 & !(RESIDENT | DIRTY)).wrapping_add(VERSION_STEP))
-        })
-        .is_some()
+        });
+        // An optimistic reader that sees the frame's next page must also see the new version.
+        fence(Release);
+        removed.is_some()
     }
 
     /// Claims the page's one write in flight, with a shared latch under which to copy it. That
