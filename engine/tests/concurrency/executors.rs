@@ -60,6 +60,20 @@ fn misses_finish_on_a_foreign_executor() {
 }
 
 #[test]
+fn misses_finish_on_a_foreign_executor_inside_our_own() {
+    watched(|| {
+        let (engine, _) = SlowStorage::open(SMALLEST_POOL_PAGES, 0);
+        let table = cold_relation(&engine, "table", 100);
+        let worker = engine.worker().unwrap();
+        let reads = (0..100).map(|page| worker.peek_async(&table, page, Content::of_view));
+        let results = worker.run(async { run_elsewhere(reads) });
+        for (seen, page) in results.into_iter().zip(0..) {
+            assert_eq!(seen.unwrap(), Some(Content::new(0, page)));
+        }
+    });
+}
+
+#[test]
 fn tasks_of_one_worker_share_a_read() {
     watched(|| {
         let (engine, _) = SlowStorage::open(SMALLEST_POOL_PAGES, 0);
