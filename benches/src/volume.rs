@@ -79,26 +79,20 @@ impl Volume {
             builder = builder.partitions(partitions);
         }
 
-        let volume = Self {
+        // Before opening, which would recover the volume behind its owner's back.
+        let names = builder.relation_names()?;
+        if let Some(foreign) = names.iter().find(|name| !name.starts_with(OWN_PREFIX)) {
+            return Err(Failure::Run(format!(
+                "{:?} is a volume with the relation {foreign:?}, which nearpage bench did not \
+                 make\n  fix: pass a --path that does not exist yet",
+                paths[0],
+            )));
+        }
+        Ok(Self {
             engine: builder.open()?,
             paths,
             temporary,
-        };
-        volume.refuse_foreign_relations()?;
-        Ok(volume)
-    }
-
-    fn refuse_foreign_relations(&self) -> Result<()> {
-        let relations = self.engine.relations();
-        let Some(foreign) = relations.iter().find(|r| !r.name().starts_with(OWN_PREFIX)) else {
-            return Ok(());
-        };
-        Err(Failure::Run(format!(
-            "{:?} is a volume with the relation {:?}, which nearpage bench did not make\n  \
-             fix: pass a --path that does not exist yet",
-            self.paths[0],
-            foreign.name(),
-        )))
+        })
     }
 
     /// The engine.

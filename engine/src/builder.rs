@@ -134,13 +134,30 @@ impl Builder {
     /// Opens the volume, or creates one if every device is missing or empty. If this fails, an
     /// existing volume, or anyone else's file, holds what it held.
     pub fn open(self) -> Result<Engine> {
+        let (storage, lock) = self.locked_storage()?;
+        self.open_locked(&storage, lock)
+    }
+
+    /// The names of the relations that opening would find. This writes nothing and makes no file,
+    /// so it can tell whose volume a path holds.
+    pub fn relation_names(&self) -> Result<Vec<String>> {
+        let is_blank = |path: &PathBuf| !path.metadata().is_ok_and(|file| file.len() > 0);
+        if self.storage.is_none() && self.paths.iter().all(is_blank) {
+            return Ok(Vec::new());
+        }
+        let (storage, _lock) = self.locked_storage()?;
+        Ok(Survey::of(&*storage)?.map_or_else(Vec::new, Survey::into_names))
+    }
+
+    fn locked_storage(&self) -> Result<(Arc<dyn Storage>, VolumeLock)> {
         self.check()?;
         let storage = match &self.storage {
             Some(storage) => Arc::clone(storage),
             None => nearpage_iodriver::open(&self.paths, self.driver)?,
         };
         check_device_count(storage.devices().len())?;
-        self.open_locked(&storage, VolumeLock::take(&storage)?)
+        let lock = VolumeLock::take(&storage)?;
+        Ok((storage, lock))
     }
 
     /// All that can be checked before a file is made.

@@ -112,8 +112,10 @@ fn a_volume_of_another_program_is_refused_and_keeps_its_data() {
     drop(worker);
     engine.close().unwrap();
 
+    let before = fs::read(folder.path("db")).unwrap();
     let message = folder.refusal(1, &format!("page-write {KEPT}"));
     assert!(message.contains("\"accounts\""), "{message}");
+    assert!(fs::read(folder.path("db")).unwrap() == before);
 
     let engine = folder.open("db");
     assert_eq!(engine.relations().len(), 1);

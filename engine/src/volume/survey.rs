@@ -20,9 +20,18 @@ pub(crate) struct Survey {
     pub(super) relations: Vec<RelationRecord>,
     /// Damage that the other copy made up for.
     pub(super) repairs: Vec<String>,
+    /// Each damaged label, with the block that belongs there.
+    pub(super) label_repairs: Vec<(Place, Vec<u8>)>,
 }
 
 impl Survey {
+    pub fn into_names(self) -> Vec<String> {
+        self.relations
+            .into_iter()
+            .map(|relation| relation.name)
+            .collect()
+    }
+
     /// `None` if every device is empty.
     pub fn of(storage: &dyn Storage) -> Result<Option<Self>> {
         let count = storage.devices().len();
@@ -36,6 +45,7 @@ impl Survey {
             storage,
             io: Blocking::new(storage)?,
             sizes,
+            label_repairs: Vec::new(),
         };
         let (label, slots) = reader.headers()?;
         let (root, mut relations, repairs) = reader.newest_whole(label, &slots)?;
@@ -53,6 +63,7 @@ impl Survey {
             root,
             relations,
             repairs,
+            label_repairs: reader.label_repairs,
         }))
     }
 }
@@ -63,6 +74,7 @@ struct Surveyor<'a> {
     storage: &'a dyn Storage,
     io: Blocking,
     sizes: Vec<u64>,
+    label_repairs: Vec<(Place, Vec<u8>)>,
 }
 
 impl Surveyor<'_> {
@@ -103,6 +115,9 @@ impl Surveyor<'_> {
                 .read(device, 0, &mut header[..whole_blocks * BLOCK_BYTES])?;
         }
         let label = Label::decode(&header, &self.name(device))?;
+        if let Some((offset, block)) = Label::repair(&header) {
+            self.label_repairs.push((Place { device, offset }, block));
+        }
         Ok((
             label,
             [0, 1].map(|slot| Root::decode(&header, slot, label.volume)),
