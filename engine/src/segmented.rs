@@ -29,7 +29,6 @@ unsafe impl Zeroable for crate::statistics::Row {}
 const MAP_FROM_BYTES: usize = 64 << 10;
 /// From here on a half-used hugepage wastes little, and saves a TLB miss on most hits.
 const HUGE_FROM_BYTES: usize = 2 << 20;
-const SEGMENTS: usize = 44;
 
 /// A fixed array of zeroed values. A large one takes memory only where it is touched.
 pub(crate) enum Zeroed<T> {
@@ -66,7 +65,8 @@ impl<T: Zeroable> std::ops::Deref for Zeroed<T> {
 /// Segment 0 holds `1 << FIRST_SHIFT` values, and each later one doubles the total. A segment
 /// is made when first needed and lives as long as the array.
 pub(crate) struct Segmented<T, const FIRST_SHIFT: u32> {
-    starts: [AtomicPtr<T>; SEGMENTS],
+    /// By an index's highest bit: where index 0 would be if its segment reached back that far.
+    origins: [AtomicPtr<T>; 64],
     owned: Mutex<Vec<Zeroed<T>>>,
     shares: PhantomData<T>,
 }
@@ -74,47 +74,40 @@ pub(crate) struct Segmented<T, const FIRST_SHIFT: u32> {
 impl<T: Zeroable, const FIRST_SHIFT: u32> Segmented<T, FIRST_SHIFT> {
     pub fn new() -> Self {
         Self {
-            starts: [const { AtomicPtr::new(std::ptr::null_mut()) }; SEGMENTS],
+            origins: [const { AtomicPtr::new(std::ptr::null_mut()) }; 64],
             owned: Mutex::default(),
             shares: PhantomData,
         }
     }
 
-    /// The segment of `index`, the offset in it, and its length.
     #[inline]
-    fn locate(index: u64) -> (usize, usize, usize) {
-        let top = (index | ((1 << FIRST_SHIFT) - 1)).ilog2();
-        let length = 1 << top.max(FIRST_SHIFT);
-        (
-            (top + 1 - FIRST_SHIFT) as usize,
-            (index & (length - 1)) as usize,
-            length as usize,
-        )
+    fn origin(&self, index: u64) -> &AtomicPtr<T> {
+        &self.origins[(index | ((1 << FIRST_SHIFT) - 1)).ilog2() as usize]
     }
 
     /// `None` means that nothing near `index` was ever stored: its value is zero.
     #[inline]
     pub fn get(&self, index: u64) -> Option<&T> {
-        let (segment, offset, _) = Self::locate(index);
-        let start = self.starts.get(segment)?.load(Ordering::Acquire);
-        // SAFETY: a published start points at a whole segment, which `owned` keeps in place for
-        // as long as `self` lives, and `offset` is below the segment's length.
-        (!start.is_null()).then(|| unsafe { &*start.add(offset) })
+        let origin = self.origin(index).load(Ordering::Acquire);
+        // SAFETY: adding any index of a segment to its origin lands inside that segment, which
+        // `owned` keeps in place for as long as `self` lives.
+        (!origin.is_null()).then(|| unsafe { &*origin.wrapping_add(index as usize) })
     }
 
-    /// The caller keeps `index` below 2^44.
     pub fn get_or_grow(&self, index: u64) -> Result<&T> {
+        // A second round is needed only if a segment's origin happens to be null.
         loop {
             if let Some(value) = self.get(index) {
                 return Ok(value);
             }
-            let (segment, _, length) = Self::locate(index);
             let mut owned = lock(&self.owned);
-            if self.starts[segment].load(Ordering::Acquire).is_null() {
+            if self.origin(index).load(Ordering::Acquire).is_null() {
+                let length = 1 << (index | 1 << FIRST_SHIFT).ilog2();
                 let values = Zeroed::<T>::new(length)?;
-                let start = values.as_ptr().cast_mut();
+                let origin = values.as_ptr().wrapping_sub(index as usize & !(length - 1));
                 owned.push(values);
-                self.starts[segment].store(start, Ordering::SeqCst);
+                self.origin(index)
+                    .store(origin.cast_mut(), Ordering::SeqCst);
             }
         }
     }
