@@ -54,6 +54,24 @@ impl Label {
         }
     }
 
+    /// If just one copy is whole: where the other is, and the block that belongs there. It is
+    /// copied, not encoded, to keep what a later version has added.
+    pub(super) fn repair(header: &[u8]) -> Option<(u64, Vec<u8>)> {
+        let copies = LABEL_OFFSETS.map(|at| &header[at..][..BLOCK_BYTES]);
+        let damaged = match copies.map(|block| Self::decode_copy(block, "")) {
+            [
+                Err(Error::NotAVolume { .. } | Error::DamagedVolume { .. }),
+                Ok(_),
+            ] => 0,
+            [
+                Ok(_),
+                Err(Error::NotAVolume { .. } | Error::DamagedVolume { .. }),
+            ] => 1,
+            _ => return None,
+        };
+        Some((LABEL_OFFSETS[damaged] as u64, copies[1 - damaged].to_vec()))
+    }
+
     fn decode_copy(block: &[u8], device: &str) -> Result<Self> {
         let device = device.to_owned();
         if !block.starts_with(MAGIC) {

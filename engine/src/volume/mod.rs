@@ -104,6 +104,7 @@ impl Volume {
             root,
             mut relations,
             repairs,
+            label_repairs,
         } = survey;
         let mut recovery = Recovery {
             was_interrupted: root.is_open,
@@ -124,6 +125,12 @@ impl Volume {
             next_id: root.id_limit,
         };
         let volume = Self::new(storage, label, space, room, root);
+        for (Place { device, offset }, block) in label_repairs {
+            Blocking::new(&**storage)?.write(device, offset, &block)?;
+            let name = volume.device_name(device);
+            let repair = format!("one label on {name} was unreadable");
+            recovery.repairs.push(repair);
+        }
         volume.records().write_catalog(|| &contents)?;
         Ok((volume, contents, recovery))
     }
