@@ -1,6 +1,7 @@
 //! An open volume with its pool.
 
 use std::fmt;
+use std::fs::File;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -22,6 +23,8 @@ pub struct Engine {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
     recovery: Recovery,
+    /// Given up just before closing, which needs a descriptor even if the process has run out.
+    spare_descriptor: Option<File>,
 }
 
 /// What the machine gave, which can be less than `Auto` hoped for.
@@ -57,9 +60,12 @@ impl Engine {
             shared: Arc::new(shared),
             threads: Vec::new(),
             recovery,
+            spare_descriptor: File::open("/dev/null").ok(),
         };
         background::start(&engine.shared, &mut engine.threads)?;
-        for fallback in engine.shared.fallbacks() {
+        // The driver logs its own, as they happen.
+        let of_memory = engine.shared.pool.frames.arenas().fallbacks();
+        for fallback in of_memory.iter().chain(&engine.shared.fallbacks()) {
             tracing::warn!("{fallback}");
         }
         for name in engine.recovery.emptied() {
@@ -231,6 +237,7 @@ impl Engine {
     /// and for no worker: from then on their changes and misses give [`Error::Closed`].
     pub fn close(mut self) -> Result<()> {
         check_outside()?;
+        self.spare_descriptor = None;
         close(&self.shared, std::mem::take(&mut self.threads))
     }
 }
@@ -275,6 +282,7 @@ impl Drop for Engine {
         if self.shared.is_closing() {
             return;
         }
+        self.spare_descriptor = None;
         let (shared, threads) = (Arc::clone(&self.shared), std::mem::take(&mut self.threads));
         let finish = move || {
             if let Err(error) = close(&shared, threads) {

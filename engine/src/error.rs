@@ -48,7 +48,7 @@ pub enum Error {
     #[error("no space is left for {device}\n  fix: free some disk space, or drop a relation")]
     DiskFull { device: String },
     /// A device reported an error.
-    #[error("cannot {operation} {device}: {cause}")]
+    #[error("{}", describe_io(operation, device, cause))]
     Io {
         operation: &'static str,
         device: String,
@@ -156,6 +156,20 @@ impl Error {
             cause: Arc::new(cause),
         }
     }
+}
+
+/// In the driver's words, since it knows the fixes.
+fn describe_io(operation: &'static str, device: &str, cause: &io::Error) -> String {
+    let source = cause.raw_os_error().map_or_else(
+        || io::Error::other(cause.to_string()),
+        io::Error::from_raw_os_error,
+    );
+    let error = nearpage_iodriver::Error::Io {
+        operation,
+        device: device.to_owned(),
+        source,
+    };
+    error.to_string()
 }
 
 impl From<nearpage_numa::Error> for Error {
