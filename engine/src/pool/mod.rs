@@ -281,7 +281,7 @@ impl Pool {
             let domain = &self.domains[index];
             let lenders = &self.partitions[domain.partitions.clone()];
             let free = || lenders.iter().map(|from| from.free_frames()).sum::<usize>();
-            if moved < wanted && (step == 0 || free() > 2 * domain.free_budget()) {
+            if moved < wanted && (step == 0 || free() > domain.free_budget()) {
                 moved += self.borrow(to, index, wanted - moved, above_level);
             }
         }
