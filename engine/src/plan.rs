@@ -262,3 +262,6 @@ fn farthest(topology: &Topology, homes: &[Home], from: usize) -> NodeId {
     };
     node((1..count).max_by_key(rank).unwrap_or(0))
 }
+
+#[cfg(test)]
+mod tests;
