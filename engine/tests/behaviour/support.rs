@@ -1,0 +1,212 @@
+//! Volumes to test on, and pages that say where they belong.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nearpage::{Builder, Counters, Engine, MemoryStorage, Relation, Result, Strategy, Worker};
+use tempfile::TempDir;
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+pub const PAGE_BYTES: u64 = 4 * KIB;
+
+/// Asserts that a result is an error of this shape, whose message has each phrase.
+macro_rules! assert_fails {
+    ($result:expr, $shape:pat $(, $phrase:expr)* $(,)?) => {
+        match $result {
+            Ok(_) => panic!("{} succeeded", stringify!($result)),
+            Err(error) => {
+                assert!(matches!(error, $shape), "{error:?}");
+                $(assert!(error.to_string().contains($phrase), "no {:?} in: {error}", $phrase);)*
+            }
+        }
+    };
+}
+pub(crate) use assert_fails;
+
+/// The files of one volume, in a folder that is removed afterwards.
+pub struct Files {
+    pub folder: TempDir,
+    pub paths: Vec<PathBuf>,
+}
+
+impl Files {
+    pub fn new(count: usize) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |index| folder.path().join(format!("device{index}"));
+        let paths = (0..count).map(path).collect();
+        Self { folder, paths }
+    }
+
+    /// A closed volume whose relation "table" has `pages` pages of tag 1.
+    pub fn with_table(count: usize, pages: u64) -> Self {
+        let files = Self::new(count);
+        let engine = files.open();
+        load(&engine, "table", 1, pages);
+        engine.close().unwrap();
+        files
+    }
+
+    pub fn builder(&self) -> Builder {
+        on_paths(&self.paths)
+    }
+
+    pub fn open(&self) -> Engine {
+        self.builder().open().unwrap()
+    }
+
+    pub fn contents(&self) -> Vec<Vec<u8>> {
+        let read = |path| fs::read(path).unwrap();
+        self.paths.iter().map(read).collect()
+    }
+}
+
+/// A small pool and small extents, so that little data evicts and stripes.
+fn small() -> Builder {
+    Engine::builder().pool_size(MIB).extent_size(64 * KIB)
+}
+
+pub fn on_paths(paths: impl IntoIterator<Item: AsRef<Path>>) -> Builder {
+    let add = |builder: Builder, path: _| builder.path(AsRef::<Path>::as_ref(&path));
+    paths.into_iter().fold(small(), add)
+}
+
+pub fn on_storage(storage: &MemoryStorage) -> Builder {
+    small().storage(Arc::new(storage.clone()))
+}
+
+pub fn in_memory(pool_bytes: u64) -> Builder {
+    let builder = Engine::builder().io(nearpage::Driver::Memory);
+    builder.pool_size(pool_bytes)
+}
+
+/// The bytes of one page, which no other tag or page has.
+pub fn payload(tag: u64, page: u64, bytes: usize) -> Vec<u8> {
+    [!tag, page]
+        .map(u64::to_le_bytes)
+        .concat()
+        .repeat(bytes / 16)
+}
+
+/// Allocates a page, checks that it starts as zeros, and fills it.
+pub fn try_append(worker: &Worker, relation: &Relation, tag: u64) -> Result<u64> {
+    worker.atomically(|change| {
+        let mut page = change.allocate(relation)?;
+        let (number, bytes) = (page.number().get(), page.bytes().len());
+        assert!(page.bytes() == vec![0; bytes], "page {number} is not zeros");
+        page.write(0, &payload(tag, number, bytes));
+        Ok(number)
+    })
+}
+
+pub fn append(worker: &Worker, relation: &Relation, tag: u64, pages: u64) {
+    for _ in 0..pages {
+        try_append(worker, relation, tag).unwrap();
+    }
+}
+
+pub fn rewrite(worker: &Worker, relation: &Relation, tag: u64, number: u64) -> Result<()> {
+    worker.atomically(|change| {
+        let mut page = change.write(relation, number)?;
+        page.write(0, &payload(tag, number, page.bytes().len()));
+        Ok(())
+    })
+}
+
+pub fn free(worker: &Worker, relation: &Relation, page: u64) -> Result<()> {
+    worker.atomically(|change| change.free(relation, page))
+}
+
+pub fn load(engine: &Engine, name: &str, tag: u64, pages: u64) -> Relation {
+    let relation = engine.create(name).unwrap();
+    append(&engine.worker().unwrap(), &relation, tag, pages);
+    relation
+}
+
+#[track_caller]
+pub fn check(worker: &Worker, relation: &Relation, tag: u64, pages: impl IntoIterator<Item = u64>) {
+    for page in pages {
+        let holds = |bytes: &[u8]| bytes == payload(tag, page, bytes.len());
+        let outcome = worker.read(relation, page, holds);
+        assert!(
+            matches!(outcome, Ok(true)),
+            "page {page} of {relation:?}: {outcome:?}"
+        );
+    }
+}
+
+/// Checks a relation's length and every byte of it.
+#[track_caller]
+pub fn check_whole(engine: &Engine, name: &str, tag: u64, pages: u64) {
+    let relation = engine.relation(name).unwrap();
+    assert_eq!(relation.pages(), pages, "{name}");
+    check(&engine.worker().unwrap(), &relation, tag, 0..pages);
+}
+
+pub fn names(engine: &Engine) -> Vec<String> {
+    let name = |relation: &Relation| relation.name().to_owned();
+    engine.relations().iter().map(name).collect()
+}
+
+/// Where a file holds the 4 KiB page of this tag and number.
+pub fn find_page(file: &[u8], tag: u64, page: u64) -> Option<u64> {
+    let start = payload(tag, page, 64);
+    let mut blocks = file.chunks(PAGE_BYTES as usize);
+    let index = blocks.position(|block| block[32..].starts_with(&start))?;
+    Some(index as u64 * PAGE_BYTES)
+}
+
+pub fn overwrite(path: &Path, offset: u64, bytes: &[u8]) {
+    let file = File::options().write(true).open(path).unwrap();
+    file.write_all_at(bytes, offset).unwrap();
+}
+
+/// As [`load`], leaving none of the pages in the pool.
+pub fn load_cold(engine: &Engine, name: &str, tag: u64, pages: u64) -> Relation {
+    let relation = load(engine, name, tag, pages);
+    // A cleaner's write can hold a page through one eviction.
+    while relation.resident_pages() > 0 {
+        engine.evict(&relation).unwrap();
+    }
+    relation
+}
+
+pub fn random(relation: &Relation) -> Relation {
+    relation.with_strategy(Strategy::Random)
+}
+
+/// What the whole engine counted while `work` ran.
+pub fn counted(engine: &Engine, work: impl FnOnce()) -> Counters {
+    let before = engine.statistics();
+    work();
+    (engine.statistics() - before).total()
+}
+
+/// Streams a whole relation, and checks the order and every byte.
+pub fn scan(worker: &Worker, relation: &Relation, tag: u64, strategy: Strategy) {
+    let mut stream = worker.stream(relation, .., strategy);
+    for page in 0..relation.pages() {
+        let holds = stream.next(|_, bytes| bytes == payload(tag, page, bytes.len()));
+        assert_eq!(holds.unwrap(), Some(true), "page {page} by {strategy}");
+    }
+    assert_eq!(stream.next(|_, _| ()).unwrap(), None);
+}
+
+pub fn shuffled(pages: std::ops::Range<u64>) -> Vec<u64> {
+    let mut pages: Vec<u64> = pages.collect();
+    fastrand::Rng::with_seed(7).shuffle(&mut pages);
+    pages
+}
+
+/// Waits for what another thread is bound to do. The limit only turns a hang into a failure.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(30), "never: {what}");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
