@@ -178,49 +178,56 @@ fn many_idle_workers_cannot_exhaust_the_pool() {
     });
 }
 
+fn finish_with_frozen_cleaners(cleaners: usize) {
+    let (engine, storage) = SlowStorage::open(SMALLEST_POOL_PAGES, cleaners);
+    let table = cold_relation(&engine, "table", PAGES);
+    let load = engine
+        .create("load")
+        .unwrap()
+        .with_strategy(Strategy::BulkWrite);
+    let (frozen, worker) = (storage.freeze_cleaners(), engine.worker().unwrap());
+    let append = || {
+        worker
+            .atomically(|change| allocate(change, &load, 1))
+            .unwrap()
+    };
+    while !storage.has_frozen_a_cleaner() {
+        append();
+        std::thread::yield_now();
+    }
+    (0..PAGES).for_each(|_| assert_eq!(append().page + 1, load.pages()));
+    on_threads(4, |seed| {
+        let (worker, mut rng) = (engine.worker().unwrap(), Rng::with_seed(seed));
+        for _ in 0..300 {
+            let (from, to) = (rng.u64(..PAGES), rng.u64(..PAGES));
+            let transfer = worker.atomically(|change| {
+                add(change, &table, from, u64::MAX)?;
+                add(change, &table, to, 1)
+            });
+            assert_eq!(transfer.unwrap().page, to);
+        }
+    });
+    // The pages that the cleaner is writing are among these.
+    for page in 0..load.pages() {
+        let changed = worker.atomically(|change| add(change, &load, page, 5));
+        assert_eq!(changed.unwrap(), Content::new(1, page).plus(5));
+    }
+    let balances = (0..PAGES).map(|page| content(&worker, &table, page).value);
+    assert_eq!(balances.fold(0, u64::wrapping_add), 0);
+
+    drop(frozen);
+    engine.evict(&load).unwrap();
+    (0..load.pages()).for_each(|page| assert_eq!(content(&worker, &load, page).value, 5));
+    drop(worker);
+    assert_no_frame_leaked(&engine);
+}
+
 #[test]
 fn workers_finish_on_the_smallest_pool_while_the_cleaner_is_frozen_in_a_write() {
-    watched(|| {
-        let (engine, storage) = SlowStorage::open(SMALLEST_POOL_PAGES, 1);
-        let table = cold_relation(&engine, "table", PAGES);
-        let load = engine
-            .create("load")
-            .unwrap()
-            .with_strategy(Strategy::BulkWrite);
-        let (frozen, worker) = (storage.freeze_cleaners(), engine.worker().unwrap());
-        let append = || {
-            worker
-                .atomically(|change| allocate(change, &load, 1))
-                .unwrap()
-        };
-        while !storage.has_frozen_a_cleaner() {
-            append();
-            std::thread::yield_now();
-        }
-        (0..PAGES).for_each(|_| assert_eq!(append().page + 1, load.pages()));
-        on_threads(4, |seed| {
-            let (worker, mut rng) = (engine.worker().unwrap(), Rng::with_seed(seed));
-            for _ in 0..300 {
-                let (from, to) = (rng.u64(..PAGES), rng.u64(..PAGES));
-                let transfer = worker.atomically(|change| {
-                    add(change, &table, from, u64::MAX)?;
-                    add(change, &table, to, 1)
-                });
-                assert_eq!(transfer.unwrap().page, to);
-            }
-        });
-        // The pages that the cleaner is writing are among these.
-        for page in 0..load.pages() {
-            let changed = worker.atomically(|change| add(change, &load, page, 5));
-            assert_eq!(changed.unwrap(), Content::new(1, page).plus(5));
-        }
-        let balances = (0..PAGES).map(|page| content(&worker, &table, page).value);
-        assert_eq!(balances.fold(0, u64::wrapping_add), 0);
+    watched(|| finish_with_frozen_cleaners(1));
+}
 
-        drop(frozen);
-        engine.evict(&load).unwrap();
-        (0..load.pages()).for_each(|page| assert_eq!(content(&worker, &load, page).value, 5));
-        drop(worker);
-        assert_no_frame_leaked(&engine);
-    });
+#[test]
+fn frozen_cleaners_cannot_take_all_of_the_staging_area() {
+    watched(|| finish_with_frozen_cleaners(6));
 }
