@@ -63,3 +63,7 @@ pub use self::statistics::{Counters, Statistics, WorkerId};
 pub use self::stream::{Strategy, Stream};
 pub use self::volume::Recovery;
 pub use self::worker::{PageView, Worker};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct ReadmeExample;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Lane;
 use super::write::Outgoing;
 use crate::Result;
-use crate::pool::{Mode, Standing, Word};
+use crate::pool::{Mode, Standing};
 use crate::relation::{Pinned, Trait};
 
 impl Lane {
@@ -48,24 +48,16 @@ impl Lane {
     fn flush_contended(&mut self, relation: &Pinned, page: u64) -> Result<()> {
         let latch = &relation.entry(page).expect("it was noted").latch;
         let shared = self.shared.clone();
-        // Most of these are a cleaner's writes, which end by themselves and leave nothing to do.
-        let mut privilege = None;
         let mut is_written = false;
-        while !is_written && Trait::Dirty.may_hold_for(latch.load()) {
-            if privilege.is_none() && (latch.load().is_dirty() || latch.load().is_exclusive()) {
-                // In this order, so that the reservation ends before the turn.
-                let turn = shared.token.take();
-                privilege = Some((latch.reserve(), turn));
+        while !is_written {
+            // Not under the token, or a stalled cleaner would hold up everyone who needs it.
+            latch.wait_until(None, |word| !word.is_writing());
+            if !Trait::Dirty.may_hold_for(latch.load()) {
+                break;
             }
-            let can_copy = |word: Word| word.admits(Mode::Shared, Standing::Token);
-            let holds_turn = privilege.is_some();
-            latch.wait_until(None, |word| {
-                if holds_turn {
-                    !word.is_writing() && can_copy(word)
-                } else {
-                    !word.is_writing() || word.is_dirty()
-                }
-            });
+            let turn = shared.token.take();
+            let reservation = latch.reserve();
+            latch.wait_until(None, |word| word.admits(Mode::Shared, Standing::Token));
             is_written = true;
             let outgoing = Outgoing {
                 relation: relation.clone(),
@@ -73,6 +65,7 @@ impl Lane {
                 victim: None,
             };
             self.start_writes(vec![outgoing], |_| is_written = false);
+            drop((reservation, turn));
             self.drain_writes()?;
         }
         Ok(())
