@@ -7,6 +7,7 @@ the range over rounds. It needs fio, a release build, 9 GiB of memory and 16 GiB
 
 import argparse
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -25,10 +26,13 @@ MIB = 1 << 20
 POOL_MIB = 256
 DATA_MIB = 8 * POOL_MIB
 WORKER_COUNTS = (2, 8, 32, 64)
+# Puts fio's buffers on transparent hugepages, as the pool is.
+HUGE_BUFFERS = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
-def report_of(command: list[str]) -> Report:
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+def report_of(command: list[str], settings: dict[str, str] | None = None) -> Report:
+    environment = os.environ | (settings or {})
+    done = subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
     if done.returncode != 0:
         sys.exit(f"{command} failed:\n{done.stderr}")
     report: Report = json.loads(done.stdout)
@@ -41,12 +45,12 @@ def runs_in(folder: Path, binary: Path, seconds: int) -> dict[str, Run]:
     def bench(options: str, path: Path) -> Run:
         return lambda: report_of([str(binary), "bench", *options.split(), "--json", "--path", str(path)])
 
-    def fio(options: str, path: Path, side: str) -> Run:
+    def fio(options: str, path: Path, side: str, tuning: str) -> Run:
         common = f"--name=peer --ioengine=io_uring --direct=1 --size={DATA_MIB}m --output-format=json"
         command = ["fio", *common.split(), *options.split(), "--filename=" + str(path).replace(":", r"\:")]
 
         def run() -> Report:
-            result = report_of(command)["jobs"][0][side]
+            result = report_of(command + tuning.split(), HUGE_BUFFERS if tuning else None)["jobs"][0][side]
             return {"ops_per_sec": result["iops"], "bytes_per_sec": result["bw_bytes"]}
 
         return run
@@ -59,19 +63,22 @@ def runs_in(folder: Path, binary: Path, seconds: int) -> dict[str, Run]:
 
         return again
 
+    def peers(name: str, tuning: str) -> dict[str, Run]:
+        scattered = f"--rw=randread --bs=4k --iodepth=64 --time_based --ramp_time=1 --runtime={seconds}"
+        return {
+            f"{name} random": fio(f"--readonly {scattered}", data, "read", tuning),
+            f"{name} read": fio("--readonly --rw=read --bs=1m --iodepth=8", data, "read", tuning),
+            f"{name} write": afresh(fio("--rw=write --bs=1m --iodepth=8 --end_fsync=1", fresh, "write", tuning)),
+        }
+
     sized = f"--data {DATA_MIB}MiB --pool {POOL_MIB}MiB"
     timed = f"--duration {seconds}s"
     hot = f"page-read --distribution hot --data 1MiB {timed}"
     # fio reads the volume's own file, every block of which this load writes.
     bench(f"scan {sized}", data)()
     return {
-        "fio random": fio(
-            f"--readonly --rw=randread --bs=4k --iodepth=64 --time_based --ramp_time=1 --runtime={seconds}",
-            data,
-            "read",
-        ),
-        "fio read": fio("--readonly --rw=read --bs=1m --iodepth=8", data, "read"),
-        "fio write": afresh(fio("--rw=write --bs=1m --iodepth=8 --end_fsync=1", fresh, "write")),
+        **peers("fio", ""),
+        **peers("tuned fio", "--fixedbufs --registerfiles"),
         "depth 64": bench(f"page-read {sized} {timed} --depth 64", data),
         **{f"read x{n}": bench(f"page-read {sized} {timed} --workers {n}", data) for n in WORKER_COUNTS},
         **{f"hot x{n}": bench(f"{hot} --workers {n}", data) for n in (1, 2)},
@@ -95,10 +102,21 @@ def share_of_memory_budget(name: str, workers: int) -> Figure:
     return lambda runs: float(runs[name]["peak_resident_bytes"] / MIB / budget_mib)
 
 
+def against(peer: str) -> dict[str, Figure]:
+    def misses(runs: Round) -> float:
+        ours = runs["depth 64"]
+        return float(ours["counters"]["misses"] / ours["seconds"] / runs[f"{peer} random"]["ops_per_sec"])
+
+    return {
+        f"misses a second at depth 64, over {peer}": misses,
+        f"scan, over {peer}": ratio("scan", f"{peer} read", "bytes_per_sec"),
+        f"append, over {peer}": ratio("append x1", f"{peer} write", "bytes_per_sec"),
+    }
+
+
 FIGURES: dict[str, Figure] = {
-    "misses a second at depth 64, over fio": lambda runs: float(
-        runs["depth 64"]["counters"]["misses"] / runs["depth 64"]["seconds"] / runs["fio random"]["ops_per_sec"]
-    ),
+    **against("fio"),
+    **against("tuned fio"),
     "frames that the cleaner supplied": counted(
         "depth 64", lambda c: c["frames_from_freelist"] / (c["frames_from_freelist"] + c["frames_self_evicted"])
     ),
@@ -107,8 +125,6 @@ FIGURES: dict[str, Figure] = {
         ratio("read x64", f"read x{n}")(runs) for n in WORKER_COUNTS[:-1]
     ),
     "two readers of one hot page, over one": ratio("hot x2", "hot x1"),
-    "scan, over fio": ratio("scan", "fio read", "bytes_per_sec"),
-    "append, over fio": ratio("append x1", "fio write", "bytes_per_sec"),
     "32 appenders, over two": ratio("append x32", "append x2"),
     "time to drop with an 8 GiB pool, over 128 MiB": ratio("drop large", "drop small", "seconds"),
     "peak memory of 1 reader, over its budget": share_of_memory_budget("depth 64", 1),

@@ -136,9 +136,11 @@ impl Plan {
 
         let mut ranked_seats = Vec::new();
         for (index, &(group, pages)) in groups.iter().enumerate() {
-            let cores: Vec<(NodeId, &[CpuId])> = (group.iter())
+            let mut cores: Vec<(NodeId, &[CpuId])> = (group.iter())
                 .flat_map(|home| home.cores.iter().map(|core| (home.node, &core[..])))
                 .collect();
+            // The kernel does its housekeeping on CPU 0, so that core is the last to get a worker.
+            cores.sort_by_key(|(_, core)| core.contains(&CpuId(0)));
             let first: usize = plan.domains.iter().map(|domain| domain.partitions).sum();
             let partitions = wishes
                 .partitions

@@ -9,6 +9,7 @@ mod read;
 mod supply;
 mod write;
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
@@ -25,6 +26,9 @@ use crate::shared::Shared;
 use crate::statistics::{Table, WorkerId};
 
 const QUEUE_DEPTH: u32 = 256;
+/// Reads complete in bursts. Verifying a whole burst before sending its successors would leave the
+/// device idle meanwhile, so a poll stops after this many pages.
+const PAGES_AT_ONCE: usize = 4;
 /// Set in the tag of a write.
 const WRITE_TAG: u64 = 1 << 63;
 
@@ -51,7 +55,9 @@ pub(crate) struct Lane {
     partition: usize,
     reads: Reads,
     writes: Writes,
-    completions: Vec<Completion>,
+    reaped: Vec<Completion>,
+    /// Reaped, and not dealt with yet.
+    completed: VecDeque<Completion>,
 }
 
 impl Lane {
@@ -72,7 +78,8 @@ impl Lane {
             partition,
             reads: Reads::default(),
             writes: Writes::default(),
-            completions: Vec::new(),
+            reaped: Vec::new(),
+            completed: VecDeque::new(),
         })
     }
 
@@ -93,18 +100,25 @@ impl Lane {
         !self.reads.is_empty() || self.is_writing()
     }
 
-    /// Sends what is queued, and deals with what has completed.
+    /// Sends what is queued, and deals with the oldest few completions.
     pub fn poll(&mut self, wait: Wait) {
-        let mut completions = std::mem::take(&mut self.completions);
-        self.queue.poll(wait, &mut completions);
-        for Completion { tag, result } in completions.drain(..) {
+        let wait = if self.completed.is_empty() {
+            wait
+        } else {
+            Wait::No
+        };
+        self.queue.poll(wait, &mut self.reaped);
+        self.completed.extend(self.reaped.drain(..));
+        let mut pages = 0;
+        while pages < PAGES_AT_ONCE
+            && let Some(Completion { tag, result }) = self.completed.pop_front()
+        {
             if tag & WRITE_TAG == 0 {
-                self.finish_read(tag as usize, result);
+                pages += self.finish_read(tag as usize, result);
             } else {
                 self.finish_write((tag & !WRITE_TAG) as usize, result);
             }
         }
-        self.completions = completions;
     }
 }
 

@@ -272,7 +272,8 @@ impl Lane {
         };
     }
 
-    pub(super) fn finish_read(&mut self, key: usize, result: io::Result<()>) {
+    /// Returns how many pages the read had.
+    pub(super) fn finish_read(&mut self, key: usize, result: io::Result<()>) -> usize {
         let read = self.reads.in_flight.remove(key);
         let relation = &read.relation;
         let device = || {
@@ -300,6 +301,7 @@ impl Lane {
         }
         read.payer
             .inspect(|&payer| self.return_quota(payer, read.pages.len()));
+        read.pages.len()
     }
 
     /// Makes a page resident, or reports its damage, unless what was read is out of date.

@@ -65,13 +65,10 @@ fn seats_go_round_the_nodes_with_siblings_and_cleaners_cores_last() {
             ..WISHES
         },
     );
-    assert_eq!(seats(&plan), [0, 3, 1, 4, 6, 9, 7, 10, 2, 5, 8, 11]);
-    assert_eq!(cleaners(&plan), [[2, 8], [5, 11]]);
-    assert!(
-        plan.seats
-            .iter()
-            .all(|seat| seat.partition == seat.cpu.0 as usize % 6)
-    );
+    assert_eq!(seats(&plan), [1, 3, 2, 4, 7, 9, 8, 10, 0, 5, 6, 11]);
+    assert_eq!(cleaners(&plan), [[0, 6], [5, 11]]);
+    let partitions: Vec<usize> = plan.seats.iter().map(|seat| seat.partition).collect();
+    assert_eq!(partitions, [0, 3, 1, 4, 0, 3, 1, 4, 2, 5, 2, 5]);
 }
 
 #[test]
@@ -82,10 +79,10 @@ fn cleaner_has_its_own_core_only_when_one_is_spare() {
             Wishes { workers, ..WISHES },
         ))
     };
-    assert_eq!(on(2, None), [[0, 1]]);
-    assert_eq!(on(2, Some(1)), [[1]]);
-    assert_eq!(on(8, None), [[7]]);
-    assert_eq!(on(8, Some(8)), [Vec::from_iter(0..8)]);
+    assert_eq!(on(2, None), [[1, 0]]);
+    assert_eq!(on(2, Some(1)), [[0]]);
+    assert_eq!(on(8, None), [[0]]);
+    assert_eq!(on(8, Some(8)), [[1, 2, 3, 4, 5, 6, 7, 0]]);
 }
 
 #[test]

@@ -62,7 +62,8 @@ counters! {
     readahead_used / ReadaheadUsed,
     /// Those that were evicted or discarded unused.
     readahead_wasted / ReadaheadWasted,
-    /// Times that a change was undone to run again, or a read met a writer.
+    /// Times that a change was undone to run again, or a read met a writer. A miss on the first
+    /// page undoes nothing, and is not counted.
     restarts / Restart,
     /// Read requests for pages. Neighbours share one.
     reads / Read,

@@ -39,8 +39,8 @@ pub(crate) fn chunk_pages(lane: &Lane) -> u64 {
 }
 
 /// Called for the first page of each chunk that is loaded. Concurrent loaders interleave their
-/// pages, so the ring is a stretch of the relation: the chunk just filled goes to a cleaner, and
-/// the oldest gives up its frames.
+/// pages, so the ring is a stretch of the relation: the chunk before the last, which all of them
+/// have left, goes to a cleaner, and the oldest gives up its frames.
 pub(crate) fn write_behind(
     shared: &Shared,
     lane: &mut Lane,
@@ -54,7 +54,7 @@ pub(crate) fn write_behind(
             .map(|start| start..start + chunk)
     };
     let mut inboxes = shared.inboxes_of(partition);
-    if let (Some(filled), count @ 1..) = (back(1), inboxes.len())
+    if let (Some(filled), count @ 1..) = (back(2), inboxes.len())
         && let Some(inbox) = inboxes.nth((page / chunk) as usize % count)
     {
         inbox.write_behind(relation.slot, filled);

@@ -7,8 +7,6 @@ use std::path::Path;
 use std::process::{Command, Output};
 use std::{env, fs, io, ptr, thread};
 
-use crate::support::eventually;
-
 const MARK: &str = "NEARPAGE_TEST_CHILD";
 
 pub fn is_child() -> bool {
@@ -63,12 +61,6 @@ pub fn killed_after<T>(body: impl FnOnce() -> T, afterwards: impl FnOnce(&Path))
         "{}",
         report(&output)
     );
-    // The kernel frees a dead process's rings, and with them its locks, in its own time.
-    for entry in fs::read_dir(&folder).unwrap() {
-        let file = fs::File::open(entry.unwrap().path()).unwrap();
-        eventually("the dead child's lock goes", || file.try_lock().is_ok());
-        file.unlock().unwrap();
-    }
     afterwards(folder.path());
 }
 

@@ -225,3 +225,25 @@ fn running_out_of_descriptors_is_an_error_and_loses_nothing() {
         check_whole(&on_paths(["db"]).open().unwrap(), "table", 1, 600);
     });
 }
+
+#[test]
+fn ignored_failure_to_free_shows_no_other_page_and_commits_nothing() {
+    let storage = MemoryStorage::new(1);
+    let engine = on_storage(&storage).open().unwrap();
+    load(&engine, "table", 1, 100);
+    engine.close().unwrap();
+
+    let engine = on_storage(&storage).open().unwrap();
+    let (worker, table) = (engine.worker().unwrap(), engine.relation("table").unwrap());
+    check(&worker, &table, 1, [0]);
+    storage.fail_all(FaultTarget::Write, libc::EIO);
+    let outcome = worker.atomically(|change| {
+        // The relation cannot be marked, and page 50 has no frame.
+        assert!(change.free(&table, 50).is_err());
+        assert!(change.peek(&table, 50, |page| page.u64(0)).is_err());
+        assert!(change.write(&table, 50).is_err());
+        Ok(())
+    });
+    assert_fails!(outcome, Error::Io { .. }, "memory:");
+    check(&worker, &table, 1, 0..100);
+}

@@ -2,6 +2,7 @@
 
 mod device;
 mod guard;
+mod holder;
 mod paths;
 mod space;
 mod sync;
@@ -28,7 +29,9 @@ use sync::SyncTransport;
 
 /// The rings of a killed process hold its files, and so its locks, until the kernel has finished
 /// their I/O. That keeps its last writes away from us, and is worth waiting for.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const DEAD_HOLDER_PATIENCE: Duration = Duration::from_secs(30);
+/// A holder that still runs may have been killed a moment ago.
+const RUNNING_HOLDER_PATIENCE: Duration = Duration::from_secs(1);
 const LOCK_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
@@ -89,6 +92,15 @@ impl FileStorage {
         result.inspect_err(|_| self.unlock_all())
     }
 
+    fn is_worth_waiting(&self, waited: Duration) -> bool {
+        waited < RUNNING_HOLDER_PATIENCE
+            || (waited < DEAD_HOLDER_PATIENCE
+                && !self
+                    .files
+                    .iter()
+                    .any(|device| holder::is_running(&device.file)))
+    }
+
     fn unlock_all(&self) {
         for device in self.files.iter() {
             if let Err(error) = device.file.unlock() {
@@ -146,7 +158,7 @@ unsafe impl Storage for FileStorage {
         let start = Instant::now();
         loop {
             match self.try_lock_all() {
-                Err(Error::Locked { .. }) if start.elapsed() < LOCK_PATIENCE => {
+                Err(Error::Locked { .. }) if self.is_worth_waiting(start.elapsed()) => {
                     thread::sleep(LOCK_PAUSE)
                 }
                 result => return result.map(|()| *locked = true),
