@@ -168,9 +168,9 @@ fn server(name: &str) -> Topology {
 fn cleaner_takes_both_threads_of_a_core_whose_siblings_are_16_apart() {
     let plan = plan(&server("xeon-4108-2s"), WISHES);
     assert_eq!(shares(&plan), [GIB_PAGES / 2; 2]);
-    assert_eq!(cleaners(&plan), [[7, 23], [15, 31]]);
-    assert_eq!(seats(&plan)[..4], [0, 8, 1, 9]);
-    assert_eq!(seats(&plan)[28..], [7, 15, 23, 31]);
+    assert_eq!(cleaners(&plan), [[0, 16], [15, 31]]);
+    assert_eq!(seats(&plan)[..4], [1, 8, 2, 9]);
+    assert_eq!(seats(&plan)[28..], [0, 15, 16, 31]);
 }
 
 #[test]
@@ -179,8 +179,12 @@ fn remote_frames_are_on_the_other_socket_when_a_socket_has_two_nodes() {
     let topology = server("xeon-6230-2s-snc");
     let local = plan(&topology, WISHES);
     assert_eq!(shares(&local), [GIB_PAGES / 4; 4]);
-    assert_eq!(cleaners(&local), [[36, 76], [37, 77], [38, 78], [39, 79]]);
-    assert_eq!(seats(&local)[..36], Vec::from_iter(0..36));
+    assert_eq!(cleaners(&local), [[0, 40], [37, 77], [38, 78], [39, 79]]);
+    assert_eq!(seats(&local)[..8], [4, 1, 2, 3, 8, 5, 6, 7]);
+    assert_eq!(
+        BTreeSet::from_iter(seats(&local).into_iter().take(36)),
+        BTreeSet::from_iter(1..=36)
+    );
     let remote = memory_nodes(&plan(
         &topology,
         Wishes {
@@ -234,7 +238,7 @@ fn gpu_memory_gets_no_share_even_as_the_farthest_node() {
     let local = plan(&topology, WISHES);
     assert_eq!(memory_nodes(&local), [0, 8]);
     assert_eq!(shares(&local), [GIB_PAGES / 2; 2]);
-    assert_eq!(seats(&local)[..4], [0, 88, 4, 92]);
+    assert_eq!(seats(&local)[..4], [4, 88, 8, 92]);
     let remote = plan(
         &topology,
         Wishes {
