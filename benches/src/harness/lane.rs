@@ -171,7 +171,8 @@ impl<'a> Lane<'a> {
                 if left == 0 {
                     started = Instant::now();
                 }
-                if !self.counts(operation.perform_async().await?) {
+                // Or every task would finish its batch after the time is up.
+                if self.stopped.get() || !self.counts(operation.perform_async().await?) {
                     self.count(batch.untimed - left, Instant::now());
                     return Ok(());
                 }

@@ -155,3 +155,12 @@ fn the_tour_runs_every_kind_of_load_and_leaves_nothing() {
     assert!(runs.iter().all(|run| count(run, "operations") > 0));
     assert!(folder.files().is_empty());
 }
+
+#[test]
+fn a_run_with_more_tasks_than_frames_ends() {
+    let report = Folder::new().report(
+        "page-read --io memory --pool 4MiB --data 32MiB --depth 2048 --duration 300ms --warmup 0s",
+    );
+    assert!(count(&report, "operations") > 0);
+    assert_eq!(count(&report, "errors"), 0);
+}

@@ -17,7 +17,7 @@ use crate::sync::{Bell, lock};
 
 /// A cleaner that is this far behind drops further requests, and their senders do the writing.
 const MAX_REQUESTS: usize = 64;
-/// The pause after a failed write, or when workers want frames and none can be evicted.
+/// The pause after a failed write.
 const BACKOFF: Duration = Duration::from_millis(10);
 
 /// Pages of the relation in a slot, to be written now.

@@ -3,6 +3,7 @@
 //! A lane runs no user code. Whoever starts a write through it reaps that write before waiting for
 //! a latch or the token, and before returning to the user. Reads may stay in flight, under a quota.
 
+mod demand;
 mod evict;
 mod flush;
 mod read;
@@ -17,8 +18,9 @@ use std::task::Waker;
 use nearpage_iodriver::{Completion, Queue, Wait};
 use nearpage_numa::NodeId;
 
+use self::demand::Demand;
+pub(crate) use self::demand::{Face, Receipt};
 use self::read::Reads;
-pub(crate) use self::read::{Face, Receipt};
 use self::write::Writes;
 use crate::Result;
 use crate::relation::{Pinned, Pins};
@@ -53,6 +55,7 @@ pub(crate) struct Lane {
     role: Role,
     node: NodeId,
     partition: usize,
+    backlog: VecDeque<Demand>,
     reads: Reads,
     writes: Writes,
     reaped: Vec<Completion>,
@@ -76,6 +79,7 @@ impl Lane {
             role,
             node,
             partition,
+            backlog: VecDeque::new(),
             reads: Reads::default(),
             writes: Writes::default(),
             reaped: Vec::new(),
@@ -96,7 +100,7 @@ impl Lane {
         self.pins.tidy(&self.shared.registry);
     }
 
-    pub fn is_busy(&self) -> bool {
+    fn is_busy(&self) -> bool {
         !self.reads.is_empty() || self.is_writing()
     }
 

@@ -1,16 +1,14 @@
 //! Reads. A frame stays private until its read completes, so an unreaped read blocks nobody.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
-use std::task::Waker;
 
 use nearpage_iodriver::{Operation, Request, Segment, Wait};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::Lane;
+use super::{Lane, Receipt};
 use crate::pool::{Arrival, FrameId, Outcome, Queue, Source, Standing, Word};
 use crate::relation::{Pinned, Trait};
 use crate::statistics::Event;
@@ -18,21 +16,6 @@ use crate::{Error, PageNumber, Result};
 
 /// Neighbours merge into reads of up to this size.
 const MAX_READ_BYTES: usize = 1 << 20;
-
-/// Whether the caller stays until its read is reaped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Face {
-    Blocking,
-    Async,
-}
-
-/// One access's claim on a read. Once it is done the access tries again, unless it failed.
-#[derive(Default)]
-pub(crate) struct Receipt {
-    pub is_done: Cell<bool>,
-    pub error: Cell<Option<Error>>,
-    pub waker: Cell<Option<Waker>>,
-}
 
 /// Consecutive pages of one extent.
 struct Read {
@@ -61,6 +44,17 @@ impl Reads {
     pub fn is_empty(&self) -> bool {
         self.in_flight.is_empty()
     }
+
+    /// False if no read of the page is in flight.
+    pub fn join(&mut self, relation: &Pinned, page: u64, receipt: &Rc<Receipt>) -> bool {
+        let key = self.by_page.get(&(relation.serial, page));
+        key.map(|&key| {
+            self.in_flight[key]
+                .receipts
+                .push((page, Rc::clone(receipt)))
+        })
+        .is_some()
+    }
 }
 
 /// How far [`Lane::read_ahead`] got.
@@ -77,41 +71,15 @@ impl Lane {
         MAX_READ_BYTES / self.shared.pool.frames.page_size()
     }
 
-    /// Starts or joins the read of a page that is needed now. `None` means that there is nothing to
-    /// wait for, and the access should try again.
-    pub fn demand(
+    pub(super) fn read_one(
         &mut self,
         relation: &Pinned,
         page: u64,
-        face: Face,
-    ) -> Result<Option<Rc<Receipt>>> {
-        self.tidy();
-        let mut must_stay = face == Face::Blocking;
-        if !self.reads.by_page.contains_key(&(relation.serial, page)) {
-            let (entry, _) = relation.find(page)?;
-            self.take_frame_patiently(relation, self.shared.pool.clock.queue_for(entry))
-                .map(|frame| self.reads.frames.push(frame))?;
-            let mut payer = None;
-            while !must_stay && payer.is_none() {
-                payer = self.take_quota(1).map(|(payer, _)| payer);
-                if payer.is_none() {
-                    must_stay = self.reads.is_empty();
-                    self.poll(Wait::ForOne);
-                }
-            }
-            self.start_read(relation, page, Arrival::Demanded, payer);
-        }
-        let Some(&key) = self.reads.by_page.get(&(relation.serial, page)) else {
-            return Ok(None);
-        };
-        let receipt = Rc::new(Receipt::default());
-        self.reads.in_flight[key]
-            .receipts
-            .push((page, Rc::clone(&receipt)));
-        while must_stay && !receipt.is_done.get() {
-            self.poll(Wait::ForOne);
-        }
-        Ok(Some(receipt))
+        frame: FrameId,
+        payer: Option<usize>,
+    ) {
+        self.reads.frames.push(frame);
+        self.start_read(relation, page, Arrival::Demanded, payer);
     }
 
     /// Starts reads for those of `pages` that only the disk has, and waits for none of them.
@@ -147,7 +115,7 @@ impl Lane {
         progress
     }
 
-    fn needs_read(&self, relation: &Pinned, page: u64) -> bool {
+    pub(super) fn needs_read(&self, relation: &Pinned, page: u64) -> bool {
         relation
             .entry(page)
             .is_none_or(|entry| entry.latch.load().is_on_disk_only())
@@ -171,7 +139,7 @@ impl Lane {
     }
 
     /// Takes quota for up to `wanted` frames from one partition: our own, unless that has none.
-    fn take_quota(&mut self, wanted: usize) -> Option<(usize, usize)> {
+    pub(super) fn take_quota(&mut self, wanted: usize) -> Option<(usize, usize)> {
         let pool = &self.shared.pool;
         let wanted = wanted.min(pool.read_limit() - self.reads.frames_held);
         let (payer, granted) = (self.partition..pool.partitions.len())
@@ -183,7 +151,7 @@ impl Lane {
         Some((payer, granted))
     }
 
-    fn return_quota(&mut self, payer: usize, frames: usize) {
+    pub(super) fn return_quota(&mut self, payer: usize, frames: usize) {
         if frames > 0 {
             self.reads.frames_held -= frames;
             self.shared.pool.partitions[payer].return_read_quota(frames);

@@ -4,6 +4,7 @@
 //! *partitions* is one core's freelist. A frame starts in its home partition and then goes
 //! wherever it is needed; its ticket always goes to its own domain.
 
+mod balance;
 mod descriptor;
 mod entry;
 mod frame;
@@ -15,7 +16,6 @@ mod staging;
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
@@ -61,10 +61,6 @@ impl Domain {
     /// How many free frames its partitions may hold between them.
     pub fn free_budget(&self) -> usize {
         (self.frame_count() * FREE_PER_MILLE / 1000).max(2)
-    }
-
-    fn relative_churn(&self) -> f64 {
-        self.churn.load(Relaxed) as f64 / self.frame_count() as f64
     }
 }
 
@@ -246,81 +242,5 @@ impl Pool {
         for run in frames.chunk_by(|a, b| home(a) == home(b)) {
             self.release(home(&run[0]), run, Source::Other);
         }
-    }
-
-    /// Moves up to `wanted` free frames from the partitions of `domain` to partition `to`, taking
-    /// from each what `spare` allows. Returns how many moved.
-    pub fn borrow(
-        &self,
-        to: usize,
-        domain: usize,
-        wanted: usize,
-        spare: impl Fn(&Partition) -> usize,
-    ) -> usize {
-        let lenders = &self.domains[domain].partitions;
-        let mut moved = Vec::new();
-        // Each borrower starts at its own neighbour, so that they do not all queue at one lender.
-        for step in 1..=lenders.len() {
-            let from = lenders.start + (to + step) % lenders.len();
-            let count = spare(&self.partitions[from]).min(wanted - moved.len());
-            if from != to && count > 0 {
-                let lender = &self.partitions[from];
-                lender.with_lists(|lists| moved.extend((0..count).map_while(|_| lists.pop())));
-            }
-        }
-        self.partitions[to].put(&moved);
-        moved.len()
-    }
-
-    /// Borrows frames that nobody is counting on: those above a neighbour's level, and then those
-    /// of a node that has more than its budget, as it does until the pool has filled.
-    pub fn borrow_surplus(&self, to: usize, wanted: usize) -> usize {
-        let above_level = |from: &Partition| from.free_frames().saturating_sub(from.level());
-        let mut moved = 0;
-        for (step, index) in self.domains_from(self.partitions[to].domain).enumerate() {
-            let domain = &self.domains[index];
-            let lenders = &self.partitions[domain.partitions.clone()];
-            let free = || lenders.iter().map(|from| from.free_frames()).sum::<usize>();
-            if moved < wanted && (step == 0 || free() > domain.free_budget()) {
-                moved += self.borrow(to, index, wanted - moved, above_level);
-            }
-        }
-        moved
-    }
-
-    /// Every domain, `first` first.
-    pub fn domains_from(&self, first: usize) -> impl Iterator<Item = usize> + use<> {
-        (first..self.domains.len()).chain(0..first)
-    }
-
-    /// Where `home` should evict: at home, unless pages elsewhere outlive its own by half. A remote
-    /// frame costs nanoseconds, and a page evicted too soon costs a read.
-    pub fn domain_to_evict(&self, home: usize) -> usize {
-        let churn = |index: usize| self.domains[index].relative_churn();
-        let calmest = self
-            .domains_from(home)
-            .min_by(|&a, &b| churn(a).total_cmp(&churn(b)));
-        calmest
-            .filter(|&other| churn(other) * 1.5 + 0.125 < churn(home))
-            .unwrap_or(home)
-    }
-
-    /// Counts a batch of victims, of which `from_probation` move the ghosts' clock.
-    pub fn count_victims(&self, domain: usize, victims: usize, from_probation: usize) {
-        self.clock.advance(from_probation);
-        self.domains[domain]
-            .churn
-            .fetch_add(victims as u64, Relaxed);
-        let before = self.evictions.fetch_add(victims as u64, Relaxed);
-        let period = 2 * self.frame_count as u64;
-        if before / period != (before + victims as u64) / period {
-            for domain in &self.domains {
-                domain.churn.store(domain.churn.load(Relaxed) / 2, Relaxed);
-            }
-        }
-    }
-
-    pub fn evictions(&self) -> u64 {
-        self.evictions.load(Relaxed)
     }
 }

@@ -112,8 +112,10 @@ impl Worker {
             self.wake_tasks();
             let can_run = ready.bits.iter().any(|bits| bits.load(Relaxed) != 0);
             // A wake from another thread is noticed when the next read completes.
-            if self.lane.borrow().is_busy() {
-                self.with_lane(|lane| lane.poll(if can_run { Wait::No } else { Wait::ForOne }));
+            if self.lane.borrow().has_work_for_tasks() {
+                self.with_lane(|lane| {
+                    lane.poll_for_tasks(if can_run { Wait::No } else { Wait::ForOne })
+                });
             } else if !can_run {
                 thread::park();
             }
@@ -136,7 +138,7 @@ impl Worker {
                 } else {
                     Wait::No
                 };
-                self.with_lane(|lane| lane.poll(wait));
+                self.with_lane(|lane| lane.poll_for_tasks(wait));
                 context.waker().wake_by_ref();
             }
             if receipt.is_done.get() {

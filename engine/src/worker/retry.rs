@@ -130,11 +130,9 @@ impl Worker {
         match *obstacle {
             Obstacle::Absent(hint) => {
                 self.follow_run(relation, *page, hint);
-                // If the page has gone meanwhile, the next attempt will say so in its own terms.
-                return match self.with_lane(|lane| lane.demand(relation, *page, face)) {
-                    Err(Error::PageFree { .. } | Error::PageOutOfRange { .. }) => Ok(None),
-                    other => other,
-                };
+                return Ok(Some(
+                    self.with_lane(|lane| lane.demand(relation, *page, face)),
+                ));
             }
             Obstacle::Latched(mode) => {
                 if let Some(entry) = relation.entry(*page) {

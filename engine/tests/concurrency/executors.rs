@@ -165,3 +165,17 @@ fn waker_never_runs_inside_a_change() {
         assert_eq!(*caller.1.lock().unwrap(), [true]);
     });
 }
+
+#[test]
+fn tasks_beyond_the_quota_wait_their_turn_and_read_each_page_once() {
+    watched(|| {
+        let (engine, _) = SlowStorage::open(1024, 0);
+        let table = &cold_relation(&engine, "table", 3000).with_strategy(Strategy::Random);
+        let (worker, before) = (&engine.worker().unwrap(), engine.statistics());
+        let tasks = (0..3000).map(|page| worker.peek_async(table, page, Content::of_view));
+        for (seen, page) in worker.run_all(tasks).into_iter().zip(0..) {
+            assert_eq!(seen.unwrap(), Some(Content::new(0, page)));
+        }
+        assert_eq!((engine.statistics() - before).total().reads, 3000);
+    });
+}
