@@ -22,6 +22,7 @@ pub mod harness;
 mod interrupt;
 mod machine;
 mod output;
+mod peers;
 mod profile;
 mod progress;
 pub mod report;

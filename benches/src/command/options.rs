@@ -40,7 +40,7 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = between::<u64>(1, 65_536), help_heading = WORKLOAD)]
     pub batch: Option<u64>,
 
-    /// What lookup and ycsb run against [default: nearpage]
+    /// What the workload runs against [default: nearpage]
     #[arg(long, value_name = "NAME", ignore_case = true, help_heading = WORKLOAD)]
     pub store: Option<StoreName>,
 

@@ -172,6 +172,10 @@ pub struct Settings {
     pub batch: Option<u64>,
     pub operations: Option<u64>,
     pub store: Option<&'static str>,
+    /// The version of a peer.
+    pub store_version: Option<String>,
+    /// How a peer is set up, in its own terms.
+    pub store_settings: Option<String>,
     pub workload: Option<String>,
     /// What a YCSB workload comes to.
     pub mix: Option<String>,
@@ -226,6 +230,8 @@ impl Settings {
             batch: parameters.batch,
             operations: parameters.operations,
             store: parameters.store,
+            store_version: parameters.store_version,
+            store_settings: parameters.store_settings,
             workload: parameters.workload,
             mix: parameters.mix,
             ignored_properties: parameters.ignored_properties,

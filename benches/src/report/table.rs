@@ -16,6 +16,7 @@ impl Display for Report {
         let workload = ("workload", describe(&self.workload, &self.settings));
         write_rows(out, [workload])?;
         write_rows(out, self.settings.mix.clone().map(|mix| ("mix", mix)))?;
+        write_rows(out, peer_rows(&self.settings))?;
         write_rows(out, profile_row(&self.settings, &self.granted))?;
         let mut results = measurement_rows(&self.measurement, &self.settings);
         if self.granted.io == EXTERNAL {
@@ -144,6 +145,12 @@ fn device(device: &Device) -> String {
         .node
         .map_or("unknown".to_owned(), |id| id.to_string());
     format!("{}{}, node {node}", device.name, size.unwrap_or_default())
+}
+
+fn peer_rows(settings: &Settings) -> impl Iterator<Item = Row> {
+    let version = settings.store_version.clone().map(|it| ("version", it));
+    let how = settings.store_settings.clone().map(|it| ("settings", it));
+    version.into_iter().chain(how)
 }
 
 fn profile_row(settings: &Settings, granted: &Granted) -> Option<Row> {

@@ -34,13 +34,11 @@ use crate::distribution::Distribution;
 use crate::durability::Durability;
 use crate::failure::{Failure, Result};
 use crate::harness::{Measurement, Plan, Start, Warmup};
+pub use crate::peers::StoreName;
 use crate::store::{Store, Tree};
 use crate::volume::Volume;
 
-const DEFAULT_DATA_BYTES: u64 = 512 << 20;
-#[cfg(not(feature = "lmdb"))]
-const NO_LMDB: &str =
-    "this build has no LMDB\n  fix: cargo build --release -p nearpage-cli --features lmdb";
+pub(crate) const DEFAULT_DATA_BYTES: u64 = 512 << 20;
 
 /// A workload that is fully specified, but has no volume yet.
 pub trait Recipe: Debug {
@@ -87,6 +85,10 @@ pub struct Parameters {
     pub operations: Option<u64>,
     /// The name of the store.
     pub store: Option<&'static str>,
+    /// The version of a peer.
+    pub store_version: Option<String>,
+    /// How a peer is set up, in its own terms.
+    pub store_settings: Option<String>,
     /// The file of a store outside the engine.
     pub store_path: Option<String>,
     /// The letter or the file of a YCSB workload.
@@ -95,16 +97,6 @@ pub struct Parameters {
     pub mix: Option<String>,
     /// The properties in the file that have no effect.
     pub ignored_properties: Vec<String>,
-}
-
-/// The stores that the command has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum StoreName {
-    /// The B+tree of nearpage
-    Nearpage,
-    /// LMDB, in a build with the feature lmdb
-    Lmdb,
 }
 
 /// The workloads by name.
@@ -142,6 +134,12 @@ pub enum Kind {
 impl Kind {
     /// Builds the recipe, taking the options that it uses.
     pub fn recipe(self, options: &mut Options) -> Result<Box<dyn Recipe>> {
+        let store = options.store.take().unwrap_or(StoreName::Nearpage);
+        store.recipe(self, options)
+    }
+
+    /// As [`Self::recipe`], on the engine itself.
+    pub(crate) fn recipe_on_engine(self, options: &mut Options) -> Result<Box<dyn Recipe>> {
         Ok(match self {
             Self::PageRead => Box::new(RandomRecipe::take(Access::Read, options)),
             Self::PageWrite => {
@@ -154,13 +152,7 @@ impl Kind {
             Self::Truncate => Box::new(drop::DropRecipe::take(Cut::Truncate, options)),
             Self::Recovery => Box::new(recovery::RecoveryRecipe::take(options)?),
             Self::Replay => Box::new(replay::ReplayRecipe::take(options)?),
-            Self::Lookup | Self::Ycsb => match options.store.take() {
-                None | Some(StoreName::Nearpage) => self.recipe_on::<Tree>(options)?,
-                #[cfg(feature = "lmdb")]
-                Some(StoreName::Lmdb) => self.recipe_on::<crate::store::Lmdb>(options)?,
-                #[cfg(not(feature = "lmdb"))]
-                Some(StoreName::Lmdb) => return Err(Failure::Usage(NO_LMDB.to_owned())),
-            },
+            Self::Lookup | Self::Ycsb => self.recipe_on::<Tree>(options)?,
             Self::SelectOnly => Box::new(pgbench::PgbenchRecipe::take(options, false)?),
             Self::Tpcb => Box::new(pgbench::PgbenchRecipe::take(options, true)?),
             Self::Copy => Box::new(copy::CopyRecipe::take(options)),
@@ -187,7 +179,7 @@ impl Display for Kind {
 }
 
 /// One pass at the `--workers`, `--depth` and `--rate` asked for.
-fn take_concurrency(options: &mut Options) -> Plan {
+pub(crate) fn take_concurrency(options: &mut Options) -> Plan {
     Plan {
         workers: options.workers.take().unwrap_or(1),
         depth: options.depth.take().unwrap_or(1),
@@ -197,7 +189,11 @@ fn take_concurrency(options: &mut Options) -> Plan {
 }
 
 /// As [`take_concurrency`], with `--warmup` and `--duration` or these defaults.
-fn take_timed_plan(options: &mut Options, warmup: Duration, duration: Option<Duration>) -> Plan {
+pub(crate) fn take_timed_plan(
+    options: &mut Options,
+    warmup: Duration,
+    duration: Option<Duration>,
+) -> Plan {
     Plan {
         warmup: options.warmup.take().unwrap_or(Warmup::Fixed(warmup)),
         duration: options.duration.take().or(duration),
@@ -206,7 +202,7 @@ fn take_timed_plan(options: &mut Options, warmup: Duration, duration: Option<Dur
 }
 
 /// For a workload that keeps its pages in the pool. A prewarm starts cold too, so it goes with `--cold`.
-fn take_start(options: &mut Options) -> Start {
+pub(crate) fn take_start(options: &mut Options) -> Start {
     match (
         mem::take(&mut options.prewarm),
         mem::take(&mut options.cold),
