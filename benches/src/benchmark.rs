@@ -119,6 +119,7 @@ impl Benchmark {
         let (engine, plan) = (volume.engine(), self.recipe.plan());
         let mut report = Report {
             workload: self.kind.to_string(),
+            misses_per_sec: measurement.misses_per_sec(),
             measurement,
             granted: Granted::new(volume, plan),
             settings: Settings::new(engine, &self.volume, plan, self.recipe.parameters()),

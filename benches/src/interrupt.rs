@@ -6,6 +6,7 @@
 
 use std::env;
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -42,7 +43,7 @@ pub(crate) fn watch() -> Result<()> {
             RECEIVED.store(signal, Relaxed);
             if first.get_or_insert_with(Instant::now).elapsed() > ECHO {
                 for path in temporary_files().iter() {
-                    let _ = fs::remove_file(path);
+                    let _ = remove(path);
                 }
                 die();
             }
@@ -82,7 +83,15 @@ pub(crate) fn die() {
     let _ = emulate_default_handler(RECEIVED.load(Relaxed));
 }
 
-/// While it lives, a forced exit removes the file.
+/// Removes a file, or a folder with all that it holds.
+pub(crate) fn remove(path: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(path)?.is_dir() {
+        true => fs::remove_dir_all(path),
+        false => fs::remove_file(path),
+    }
+}
+
+/// While it lives, a forced exit removes the file or folder.
 #[derive(Debug)]
 pub(crate) struct RemoveOnExit(PathBuf);
 

@@ -38,6 +38,7 @@ impl Metric {
         let (name, unit, better) = match key {
             "ops_per_sec" => ("ops/s", Unit::Count, Some(Higher)),
             "bytes_per_sec" => ("throughput", Unit::BytesPerSecond, Some(Higher)),
+            "misses_per_sec" => ("misses/s", Unit::Count, Some(Higher)),
             "operations" => (key, Unit::Count, Some(Higher)),
             "hit_ratio" => ("hit ratio", Unit::Share, Some(Higher)),
             "seconds" => ("time", Unit::Seconds, Some(Lower)),

@@ -1,14 +1,15 @@
 //! `nearpage report`: tables, figures and a page from the results of sweeps.
 //!
 //! [`gather`] reads the folders and merges shards. Each sweep becomes a [`section`], with its
-//! [`statistics`]. [`terminal`], [`page`], [`summary`] and [`figures`] present the sections, and
-//! [`outputs`] writes the files.
+//! [`statistics`]. [`terminal`], [`page`], [`summary`] and [`figures`] present the sections,
+//! [`overview`] sets their ratios side by side, and [`outputs`] writes the files.
 
 mod chart;
 mod figures;
 mod gather;
 mod metric;
 mod outputs;
+mod overview;
 mod page;
 mod request;
 mod section;
@@ -25,6 +26,8 @@ use clap::Args;
 use serde::Serialize;
 
 use self::gather::Input;
+pub(crate) use self::outputs::is_report;
+use self::overview::Overview;
 use self::request::Request;
 use self::section::Section;
 use crate::failure::Result;
@@ -59,6 +62,8 @@ struct Analysis {
     summary: String,
     figures: Vec<String>,
     sections: Vec<Section>,
+    /// Only for several sweeps.
+    overview: Option<Overview>,
 }
 
 impl Analyse {
@@ -76,11 +81,22 @@ impl Analyse {
         }
 
         let figures = figures::of_all(&sections);
-        let all_figures = || figures.iter().flat_map(|figures| &figures.all);
+        let all_figures = figures.iter().flat_map(|figures| &figures.all);
         let svg = |figure: &figures::Figure| (figure.file.clone(), figure.chart.draw(page::WIDE));
-        let mut files: Vec<_> = all_figures().map(svg).collect();
+        let mut files: Vec<_> = all_figures.map(svg).collect();
+        let overview = Overview::of(&sections);
+        let forests = overview.as_ref().map_or(Vec::new(), Overview::figures);
+        files.extend(
+            forests
+                .iter()
+                .map(|(file, it)| (file.to_string(), it.draw(page::WIDE))),
+        );
+        let figure_files: Vec<_> = files.iter().map(|(file, _)| file.clone()).collect();
         files.push((SUMMARY.to_owned(), summary::csv(&sections)));
-        files.push((PAGE.to_owned(), page::html(&sections, &figures)));
+        files.push((
+            PAGE.to_owned(),
+            page::html(&sections, &figures, overview.as_ref()),
+        ));
         let out = self.out.unwrap_or_else(|| match &inputs[..] {
             [only] => only.folder.join("report"),
             _ => PathBuf::from("report"),
@@ -91,8 +107,9 @@ impl Analyse {
         let analysis = Analysis {
             page: path(PAGE),
             summary: path(SUMMARY),
-            figures: all_figures().map(|figure| path(&figure.file)).collect(),
+            figures: figure_files.iter().map(|file| path(file)).collect(),
             sections,
+            overview,
         };
         print(&analysis, self.json)
     }

@@ -18,7 +18,7 @@ const LEDGER: &str = ".nearpage-report.json";
 /// Names and hashes.
 type Ledger = BTreeSet<(String, String)>;
 
-pub(super) fn is_report(folder: &Path) -> bool {
+pub(crate) fn is_report(folder: &Path) -> bool {
     folder.join(LEDGER).is_file()
 }
 

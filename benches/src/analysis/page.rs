@@ -1,8 +1,9 @@
 //! The report as one HTML page that needs no script and fetches nothing.
 
 use super::figures::{Figure, Figures, Topic};
+use super::overview::{self, Overview};
 use super::section::Section;
-use super::table::{Kind, columns, facts};
+use super::table::{Column, Kind, columns, facts};
 use super::words::html as text;
 
 /// The width of a figure, in its file too.
@@ -18,7 +19,16 @@ const HEAD: &str = r#"<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 "#;
 
-pub(super) fn html(sections: &[Section], figures: &[Figures]) -> String {
+const KEY: &str = "<p class=\"key\">Each number is a median over runs. <i>Read</i> and \
+    <i>written</i> are device I/O, log included. <i>CPUs</i> is the CPU time of the whole process \
+    over the elapsed time. <i>p50</i> and <i>p99</i> are latencies, and <i>memory</i> is the peak \
+    of the process.</p>\n";
+
+pub(super) fn html(
+    sections: &[Section],
+    figures: &[Figures],
+    overview: Option<&Overview>,
+) -> String {
     let title = match sections {
         [only] => text(&only.title),
         _ => format!("{} sweeps", sections.len()),
@@ -33,11 +43,24 @@ pub(super) fn html(sections: &[Section], figures: &[Figures]) -> String {
         }
         page += "</ol></nav>\n";
     }
+    page.extend(overview.map(overview_of));
     let level = if sections.len() > 1 { 2 } else { 1 };
     for (section, figures) in sections.iter().zip(figures) {
         page += &section_of(section, figures, level);
     }
     page + "</main>\n</body>\n</html>\n"
+}
+
+fn overview_of(overview: &Overview) -> String {
+    let figures = overview.figures().into_iter();
+    let figures = figures.map(|(file, forest)| figure(file, |width| forest.draw(width)));
+    format!(
+        "<section>\n<h2>Overview</h2>\n<div class=\"figures\">\n{}</div>\n{}\
+         <p class=\"key\">The table has {}.</p>\n</section>\n",
+        figures.collect::<String>(),
+        table(&overview.columns()),
+        overview::KEY,
+    )
 }
 
 fn section_of(section: &Section, figures: &Figures, level: u8) -> String {
@@ -58,7 +81,8 @@ fn section_of(section: &Section, figures: &Figures, level: u8) -> String {
         out += "</ul>\n";
     }
     out += &gallery(figures, &[Topic::Metric, Topic::Ratio]);
-    out += &table(section);
+    out += &table(&columns(section));
+    out += KEY;
     for (title, topic) in [
         ("Throughput second by second", Topic::Seconds),
         ("Latency percentiles", Topic::Latency),
@@ -75,15 +99,17 @@ fn section_of(section: &Section, figures: &Figures, level: u8) -> String {
     )
 }
 
+fn figure(file: &str, draw: impl Fn(f64) -> String) -> String {
+    format!(
+        "<figure>\n<div class=\"wide\">{}</div>\n<div class=\"narrow\">{}</div>\n\
+         <figcaption>{file}</figcaption>\n</figure>\n",
+        draw(WIDE),
+        draw(NARROW),
+    )
+}
+
 fn gallery(figures: &Figures, topics: &[Topic]) -> String {
-    let figure = |Figure { chart, file, .. }: &Figure| {
-        format!(
-            "<figure>\n<div class=\"wide\">{}</div>\n<div class=\"narrow\">{}</div>\n\
-             <figcaption>{file}</figcaption>\n</figure>\n",
-            chart.draw(WIDE),
-            chart.draw(NARROW),
-        )
-    };
+    let figure = |Figure { chart, file, .. }: &Figure| figure(file, |width| chart.draw(width));
     let shown = figures.all.iter().filter(|it| topics.contains(&it.topic));
     match shown.map(figure).collect::<String>() {
         none if none.is_empty() => none,
@@ -91,8 +117,7 @@ fn gallery(figures: &Figures, topics: &[Topic]) -> String {
     }
 }
 
-fn table(section: &Section) -> String {
-    let columns = columns(section);
+fn table(columns: &[Column]) -> String {
     let class = |kind, content: &str| match (kind, content) {
         (Kind::Label, _) => "label",
         (Kind::Number, _) => "number",
@@ -102,14 +127,14 @@ fn table(section: &Section) -> String {
         (Kind::Remark, _) => "remark",
     };
     let mut out = "<div class=\"table\" tabindex=\"0\">\n<table>\n<thead><tr>".to_owned();
-    for column in &columns {
+    for column in columns {
         let (class, head) = (class(column.kind, ""), text(&column.head));
         out += &format!("<th scope=\"col\" class=\"{class}\">{head}</th>");
     }
     out += "</tr></thead>\n<tbody>\n";
-    for index in 0..section.rows.len() {
+    for index in 0..columns[0].cells.len() {
         out += "<tr>";
-        for column in &columns {
+        for column in columns {
             let cell = &column.cells[index];
             out += &format!(
                 "<td class=\"{}\">{}</td>",
@@ -119,8 +144,5 @@ fn table(section: &Section) -> String {
         }
         out += "</tr>\n";
     }
-    out + "</tbody>\n</table>\n</div>\n<p class=\"key\">Each number is a median over runs. \
-           <i>Read</i> and <i>written</i> are device I/O, log included. <i>CPUs</i> is the CPU \
-           time of the whole process over the elapsed time. <i>p50</i> and <i>p99</i> are \
-           latencies.</p>\n"
+    out + "</tbody>\n</table>\n</div>\n"
 }

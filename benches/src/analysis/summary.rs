@@ -8,7 +8,7 @@ use super::words::{distinct, spreadsheet};
 
 type Number = (&'static str, fn(&Row) -> Option<f64>);
 
-const NUMBERS: [Number; 19] = [
+const NUMBERS: [Number; 21] = [
     ("runs", |row| Some(row.runs.len() as f64)),
     ("median", |row| row.median),
     ("low", |row| Some(row.interval?.low)),
@@ -38,6 +38,8 @@ const NUMBERS: [Number; 19] = [
     ("cpus", |row| row.beside.cpus),
     ("p50_us", |row| row.beside.p50_us),
     ("p99_us", |row| row.beside.p99_us),
+    ("checkpoints", |row| row.beside.checkpoints),
+    ("peak_resident_bytes", |row| row.beside.peak_resident_bytes),
 ];
 
 pub(super) fn csv(sections: &[Section]) -> String {

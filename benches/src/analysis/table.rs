@@ -62,7 +62,7 @@ pub(super) fn columns(section: &Section) -> Vec<Column> {
     });
 
     type Beside = (&'static str, &'static str, Unit, fn(&Row) -> Option<f64>);
-    let beside: [Beside; 7] = [
+    let beside: [Beside; 8] = [
         ("ops_per_sec", "ops/s", Unit::Count, |it| {
             it.beside.ops_per_sec
         }),
@@ -80,9 +80,17 @@ pub(super) fn columns(section: &Section) -> Vec<Column> {
         ("latency_us.p99", "p99", Unit::Microseconds, |it| {
             it.beside.p99_us
         }),
+        ("peak_resident_bytes", "memory", Unit::Bytes, |it| {
+            it.beside.peak_resident_bytes
+        }),
     ];
     for (_, head, unit, value) in beside.into_iter().filter(|it| it.0 != metric.key) {
         add(head, Kind::Number, &|row| Some(unit.write(value(row)?)));
+    }
+    if (section.rows.iter()).any(|row| row.beside.checkpoints > Some(0.0)) {
+        add("checkpoints", Kind::Number, &|row| {
+            Some(row.beside.checkpoints?.to_string())
+        });
     }
     if section.granted.is_none() {
         add("granted", Kind::Remark, &|row| row.granted.clone());

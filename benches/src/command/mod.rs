@@ -104,10 +104,11 @@ impl Bench {
             let report = benchmark.run()?;
             print(&report, self.json)?;
             if let Some(pace) = report.measurement.rate.filter(|pace| !pace.reached) {
+                let option = report.settings.load.map_or("--rate", |_| "--load");
                 let warning = format!(
                     "the rate of {} a second was not reached, so the latencies are those of a \
-                     growing queue\n  fix: pass a lower --rate, or more --workers or --depth",
-                    pace.target
+                     growing queue\n  fix: pass a lower {option}, or more --workers or --depth",
+                    (pace.target * 100.0).round() / 100.0
                 );
                 text::tell("warning", warning);
             }
@@ -132,6 +133,7 @@ impl Bench {
 fn warn_of_ignored(options: &[&str], run: &str) {
     for &option in options {
         let subject = match option {
+            "--checkpoints" => "any run but a logged page-write",
             "--path" => "--io memory",
             "--format" | "--poll" => "a run without devices",
             _ => run,

@@ -20,7 +20,7 @@ const ENGINE: &str = "Engine";
 #[derive(Args, Clone, Debug, Default)]
 #[command(allow_negative_numbers = true)]
 pub struct Options {
-    /// The amount of data, such as 64MiB, 1.5G or '4 gb' [default: 512MiB; for copy 256MiB]
+    /// The amount of data, such as 64MiB, 1.5G or '4 gb' [default: 512MiB; for copy 256MiB; for recovery one page]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = WORKLOAD)]
     pub data: Option<u64>,
 
@@ -67,6 +67,14 @@ pub struct Options {
     /// Operations a second over all workers, with latency counted from the intended start [default: as many as can be done]
     #[arg(long, value_name = "N", value_parser = rate, help_heading = WORKLOAD)]
     pub rate: Option<f64>,
+
+    /// As --rate, for page-read and page-write: a share of the full rate, which is measured first, such as 50%
+    #[arg(long, value_name = "PERCENT", value_parser = load, conflicts_with = "rate", help_heading = WORKLOAD)]
+    pub load: Option<f64>,
+
+    /// Make one checkpoint after another while a logged page-write runs
+    #[arg(long, help_heading = WORKLOAD)]
+    pub checkpoints: bool,
 
     /// Start with an empty pool, and time how long the workload's own misses take to warm it
     #[arg(long, help_heading = WORKLOAD)]
@@ -186,6 +194,8 @@ impl Options {
             duration,
             warmup,
             rate,
+            load,
+            checkpoints,
             cold,
             prewarm,
             no_hardware,
@@ -225,6 +235,8 @@ impl Options {
             ("--duration", duration.is_some()),
             ("--warmup", warmup.is_some()),
             ("--rate", rate.is_some()),
+            ("--load", load.is_some()),
+            ("--checkpoints", *checkpoints),
             ("--cold", *cold),
             ("--prewarm", *prewarm),
             ("--no-hardware", *no_hardware),
@@ -271,6 +283,14 @@ fn rate(text: &str) -> Result<f64, String> {
     let rate = text.trim().parse().ok();
     (rate.filter(|rate| (0.01..=1e12).contains(rate)))
         .ok_or_else(|| "expected operations a second from 0.01 to 1e12, such as 50000".to_owned())
+}
+
+fn load(text: &str) -> Result<f64, String> {
+    let percent = text.trim().strip_suffix('%');
+    let percent = percent.and_then(|number| number.trim().parse::<f64>().ok());
+    (percent.filter(|percent| (1.0..=100.0).contains(percent)))
+        .map(|percent| percent / 100.0)
+        .ok_or_else(|| "expected from 1% to 100%, with the percent sign".to_owned())
 }
 
 fn page_size(text: &str) -> Result<u32, String> {

@@ -55,6 +55,8 @@ impl Tour {
             workers: Some(1),
             depth: Some(1),
             rate: None,
+            load: None,
+            checkpoints: false,
             cold: false,
             prewarm: false,
             distribution: None,

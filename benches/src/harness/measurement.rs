@@ -42,7 +42,7 @@ pub struct Measurement {
     pub warm_seconds: Option<f64>,
     /// Only for a run at a fixed rate.
     pub rate: Option<Pace>,
-    /// The share of page accesses that were hits, from 0 to 1.
+    /// The share of page accesses that were hits, from 0 to 1. NaN if a peer does not tell.
     pub hit_ratio: f64,
     /// Mismatches found, also during the warm-up and afterwards.
     pub errors: u64,
@@ -145,7 +145,8 @@ pub struct Replayed {
     pub open_seconds: f64,
 }
 
-/// Percentiles in microseconds, to within 1%. Each includes one reading of the clock.
+/// Percentiles in microseconds, to within 1%. Each includes one reading of the clock. They are NaN
+/// if a peer does not tell.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Latency {
     /// The median.
@@ -201,6 +202,11 @@ impl Measurement {
             }),
             ..Self::new(&window, &tally, Plan::ONE_PASS, recovery.log_bytes())
         }
+    }
+
+    /// Page accesses a second that needed a read from the device, unless a peer does not tell.
+    pub fn misses_per_sec(&self) -> Option<f64> {
+        (self.counters.has("misses")).then(|| self.counters.misses as f64 / self.seconds)
     }
 
     /// How many CPUs were busy, on average.

@@ -7,11 +7,13 @@
 
 mod counters;
 mod crew;
+mod disturbance;
 mod hardware;
 mod lane;
 mod level;
 mod measurement;
 mod member;
+mod outside;
 mod pacer;
 mod sampler;
 mod tally;
@@ -26,6 +28,7 @@ pub use self::hardware::{Hardware, Scope};
 pub(crate) use self::hardware::{Meter, Readings};
 pub use self::lane::{Lane, Operation, Outcome, Share, Task};
 pub use self::measurement::{Audit, Interval, Latency, Measurement, Pace, Replayed, Sums};
+pub(crate) use self::outside::Observed;
 use self::warmup::{Filling, Plateau};
 pub use self::warmup::{Start, Warmup};
 use crate::failure::Result;
@@ -73,6 +76,10 @@ pub struct Plan {
     pub depth: usize,
     /// Operations a second over all workers, or `None` for as many as can be done.
     pub rate: Option<f64>,
+    /// In place of a rate: the share of the full one, which is measured first.
+    pub load: Option<f64>,
+    /// Whether checkpoints follow one another through the warm-up and the window.
+    pub checkpoints: bool,
     /// How the pool gets its pages.
     pub start: Start,
     /// How long passes run before any is measured.
@@ -89,6 +96,8 @@ impl Plan {
         workers: 1,
         depth: 1,
         rate: None,
+        load: None,
+        checkpoints: false,
         start: Start::Prepared,
         warmup: Warmup::NONE,
         duration: None,
@@ -100,15 +109,24 @@ impl Plan {
     pub fn pins_workers(&self) -> bool {
         self.workers <= machine::allowed_cpus()
     }
+
+    /// How long the full rate is measured for a `load`.
+    pub(crate) fn calibration(&self) -> Option<Duration> {
+        self.load.and(self.duration).map(|window| window / 2)
+    }
 }
 
 /// Warms `workload` up, measures it and verifies it.
 pub fn measure(volume: &Volume, workload: &dyn Workload, plan: Plan) -> Result<Measurement> {
+    let (plan, early_mismatches) = disturbance::calibrate(volume, workload, plan)?;
     let mut measurement = thread::scope(|scope| -> Result<_> {
         let mut crew = Crew::start(scope, volume, workload, plan)?;
         let warming = warm_pool(&mut crew, volume, plan.start)?;
-        let warmup = warm_up(&mut crew, plan)?;
-        let window = crew.measure(plan.duration)?;
+        let mut run = || Ok((warm_up(&mut crew, plan)?, crew.measure(plan.duration)?));
+        let (warmup, window) = match plan.checkpoints {
+            true => disturbance::amid_checkpoints(volume.engine(), run)?,
+            false => run()?,
+        };
         let tally = crew.dismiss();
         Ok(Measurement {
             warm_seconds: warming.as_ref().map(Duration::as_secs_f64),
@@ -116,7 +134,7 @@ pub fn measure(volume: &Volume, workload: &dyn Workload, plan: Plan) -> Result<M
             ..Measurement::new(&window, &tally, plan, workload.bytes_per_operation())
         })
     })?;
-    measurement.errors += workload.verify()?;
+    measurement.errors += early_mismatches + workload.verify()?;
     measurement.peak_resident_bytes = machine::peak_resident_bytes();
     Ok(measurement)
 }

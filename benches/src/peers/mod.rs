@@ -1,6 +1,8 @@
 //! What nearpage is measured against. Each peer is a `--store` of `nearpage bench`, so that it has
 //! the same options, report and sweeps.
 
+mod fio;
+
 use std::env;
 use std::fmt::{self, Display};
 use std::path::PathBuf;
@@ -51,6 +53,7 @@ impl StoreName {
             Self::Nearpage => kind.recipe_on_engine(options),
             #[cfg(feature = "lmdb")]
             Self::Lmdb => kind.recipe_on::<crate::store::Lmdb>(options),
+            Self::Fio => Ok(Box::new(fio::FioRecipe::take(kind, options)?)),
             _ => Err(Failure::Usage(self.missing().unwrap_or_default())),
         }
     }

@@ -21,6 +21,8 @@ pub struct Report {
     /// The figures.
     #[serde(flatten)]
     pub measurement: Measurement,
+    /// See [`Measurement::misses_per_sec`].
+    pub misses_per_sec: Option<f64>,
     /// What the machine gave.
     pub granted: Granted,
     /// What was asked for.
@@ -43,6 +45,12 @@ impl Report {
             pinned: self.granted.pinned,
             ..Granted::default()
         };
+        let result = &mut self.measurement;
+        result.counters.known.get_or_insert(&[]);
+        if !result.counters.has("hits") {
+            result.hit_ratio = f64::NAN;
+        }
+        self.misses_per_sec = result.misses_per_sec();
         let settings = &mut self.settings;
         (
             settings.pool_bytes,
@@ -147,6 +155,9 @@ pub struct Settings {
     /// `None` is `auto`.
     pub warmup_seconds: Option<f64>,
     pub rate: Option<f64>,
+    /// From 0 to 1.
+    pub load: Option<f64>,
+    pub checkpoints: bool,
     pub cold: bool,
     pub prewarm: bool,
     pub fresh: bool,
@@ -205,6 +216,8 @@ impl Settings {
                 Warmup::Auto => None,
             },
             rate: plan.rate,
+            load: plan.load,
+            checkpoints: plan.checkpoints,
             cold: plan.start == Start::Cold,
             prewarm: plan.start == Start::Prewarmed,
             fresh: volume.is_fresh,

@@ -24,14 +24,17 @@ pub(super) fn measurement_rows(result: &Measurement, settings: &Settings) -> Vec
         let misses = HumanCount(counters.misses);
         format!("{:.2}% ({misses} missed)", ratio * 100.0)
     });
-    let device = format!(
-        "{} in {}, {} in {}, {}",
+    let mut device = format!(
+        "{} in {}, {} in {}",
         format_size(counters.read_bytes),
         counted(counters.reads, "read"),
         format_size(counters.written_bytes),
         counted(counters.writes, "write"),
-        counted(counters.fallocates, "fallocate"),
     );
+    if counters.has("fallocates") {
+        device += &format!(", {}", counted(counters.fallocates, "fallocate"));
+    }
+    let has_device = result.recovery.is_none() && counters.has("reads");
     let frames = (counters.frames_from_freelist + counters.frames_self_evicted > 0).then(|| {
         format!(
             "{} from freelists, {} self-evicted, {} remote",
@@ -98,9 +101,12 @@ pub(super) fn measurement_rows(result: &Measurement, settings: &Settings) -> Vec
         ("settled", settled.map(str::to_owned)),
         ("operations", Some(operations)),
         ("workers", workers),
-        ("latency", Some(latency)),
+        (
+            "latency",
+            (!result.latency_us.p50.is_nan()).then_some(latency),
+        ),
         ("hit ratio", hits),
-        ("device", recovery.is_none().then_some(device)),
+        ("device", has_device.then_some(device)),
         ("log", log),
         ("replayed", recovery),
         ("frames", frames),
@@ -125,7 +131,10 @@ fn pace(pace: Pace) -> String {
             counted(pace.missed, "operation")
         ),
     };
-    format!("{} a second, {verdict}", pace.target)
+    format!(
+        "{} a second, {verdict}",
+        (pace.target * 100.0).round() / 100.0
+    )
 }
 
 /// `None` if nothing was counted.
@@ -164,7 +173,8 @@ fn sums(sums: Sums) -> String {
 
 /// `None` if no page was accessed.
 pub(super) fn hit_ratio(result: &Measurement) -> Option<f64> {
-    (result.counters.hits + result.counters.misses > 0).then_some(result.hit_ratio)
+    let counters = &result.counters;
+    (counters.has("hits") && counters.hits + counters.misses > 0).then_some(result.hit_ratio)
 }
 
 pub(super) fn time(microseconds: f64) -> String {

@@ -18,10 +18,8 @@ impl Display for Report {
         write_rows(out, self.settings.mix.clone().map(|mix| ("mix", mix)))?;
         write_rows(out, peer_rows(&self.settings))?;
         write_rows(out, profile_row(&self.settings, &self.granted))?;
-        let mut results = measurement_rows(&self.measurement, &self.settings);
-        if self.granted.io == EXTERNAL {
-            results.retain(|(label, _)| *label != "device");
-        } else {
+        let results = measurement_rows(&self.measurement, &self.settings);
+        if self.granted.io != EXTERNAL {
             write_rows(out, [("pool", pool(&self.settings, &self.granted))])?;
             write_rows(out, granted_rows(&self.granted))?;
             write_rows(out, fallback_rows(self.granted.fallbacks.iter()))?;
@@ -94,6 +92,8 @@ fn describe(workload: &str, settings: &Settings) -> String {
         (settings.durability).map(|value| format!("durability {}", name_of(value))),
         Some(counted(settings.workers as u64, "worker")),
         Some(format!("depth {}", settings.depth)),
+        (settings.load).map(|share| format!("load {:.0}%", share * 100.0)),
+        (settings.checkpoints).then(|| "amid checkpoints".to_owned()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

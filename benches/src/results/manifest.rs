@@ -58,6 +58,9 @@ pub(crate) struct Manifest {
     pub drifts: Vec<String>,
     pub axes: Vec<Axis>,
     pub baseline: Labels,
+    /// The axes that the file's `[baseline]` names. Of several values, the best is meant.
+    #[serde(default)]
+    pub named_baseline: BTreeMap<String, Vec<String>>,
     /// A cell's `id` is its index here.
     pub cells: Vec<Cell>,
     /// The runs of this shard, in the order in which they run. Skipped cells have none.

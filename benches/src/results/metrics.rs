@@ -2,9 +2,10 @@
 
 use crate::harness::Counters;
 
-const FIGURES: [&str; 27] = [
+const FIGURES: [&str; 28] = [
     "ops_per_sec",
     "bytes_per_sec",
+    "misses_per_sec",
     "operations",
     "seconds",
     "warmup_seconds",

@@ -34,7 +34,7 @@ const DATA: &str = "Data";
 
 #[derive(Debug, Args)]
 pub(crate) struct Sweep {
-    /// A TOML file, or the name of a built-in sweep
+    /// A TOML file, or the name of a built-in sweep. NAME/PART,PART runs only some of its sweeps
     #[arg(value_name = "FILE|NAME", required_unless_present = "list")]
     sweep: Option<PathBuf>,
 
@@ -151,6 +151,7 @@ impl Sweep {
         let consent = Consent {
             may_resume: self.resume,
             may_format: self.format,
+            may_join: (self.sweep.iter()).any(|name| name.components().count() > 1),
         };
         run::run(plans, &host, &out, consent, self.json)
     }
@@ -158,8 +159,10 @@ impl Sweep {
     fn sources(&self, host: &Host, out: &Path) -> Result<Vec<Source>> {
         let path = self.sweep.as_deref().expect("clap requires it");
         let name = path.to_string_lossy();
-        let files = builtin::files(&name, &host.topology, self.smoke);
-        if let Some(files) = files.filter(|_| !path.is_file()) {
+        let (whole, parts) = name.split_once('/').unwrap_or((&name, ""));
+        let files = builtin::files(whole, &host.topology, self.smoke);
+        if let Some(files) = files.filter(|_| !path.is_file() && !parts.contains(['/', '.'])) {
+            let files = builtin::select(files, whole, parts)?;
             let source = |(name, text)| {
                 let mut source = Source::built_in(name, text);
                 // The machine's memory differs a little from boot to boot, and with it the sizes.

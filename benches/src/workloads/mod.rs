@@ -16,7 +16,7 @@ mod random;
 mod recovery;
 mod replay;
 mod scan;
-mod span;
+pub(crate) mod span;
 mod victims;
 mod ycsb;
 

@@ -1,12 +1,13 @@
 //! `page-read` and `page-write`: one cell of one random page.
 
+use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
 use nearpage::{Engine, Relation, Strategy, Worker};
 
 use super::cell::{CELL_BYTES, Cell};
 use super::dataset::{self, Logging, STEP_PAGES, rewrite_cell, steps};
+use super::span::{DEFAULT_DURATION, DEFAULT_WARMUP};
 use super::{DEFAULT_DATA_BYTES, Parameters, Recipe, take_start, take_timed_plan};
 use crate::command::Options;
 use crate::distribution::{Distribution, Picker};
@@ -15,9 +16,6 @@ use crate::failure::Result;
 use crate::harness::{self, Lane, Measurement, Operation, Outcome, Plan, Workload};
 use crate::interrupt;
 use crate::volume::Volume;
-
-const DEFAULT_WARMUP: Duration = Duration::from_secs(1);
-const DEFAULT_DURATION: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Access {
@@ -59,6 +57,9 @@ impl RandomRecipe {
             access,
             plan: Plan {
                 seed,
+                load: options.load.take(),
+                checkpoints: access.logging() == Logging::Logged
+                    && mem::take(&mut options.checkpoints),
                 start: take_start(options),
                 ..plan
             },

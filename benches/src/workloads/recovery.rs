@@ -1,10 +1,12 @@
 //! `recovery`: the volume is reopened after a crash that followed `drop`.
 //!
 //! The bystander is logged and checkpointed, so it survives and adds nothing to the log. The log
-//! holds the victims' whole lives, and then one page of a *witness*: the victims would be gone even
-//! if nothing were replayed, but the witness would be too.
+//! holds the victims' whole lives, and then the pages of a *witness*: the victims would be gone even
+//! if nothing were replayed, but the witness would be too. `--data` lengthens it, and so the log.
 
 use std::time::Instant;
+
+use nearpage::Strategy;
 
 use super::dataset::{self, Logging, append_page};
 use super::victims::{DEFAULT_RELATIONS, Scene, fill_pool};
@@ -21,6 +23,8 @@ const WITNESS: &str = "witness";
 #[derive(Debug)]
 pub(super) struct RecoveryRecipe {
     relations: u64,
+    /// Of the witness, which otherwise has one page.
+    data_bytes: Option<u64>,
 }
 
 impl RecoveryRecipe {
@@ -35,6 +39,7 @@ impl RecoveryRecipe {
         }
         Ok(Self {
             relations: options.relations.take().unwrap_or(DEFAULT_RELATIONS),
+            data_bytes: options.data.take(),
         })
     }
 }
@@ -47,6 +52,7 @@ impl Recipe for RecoveryRecipe {
     fn parameters(&self) -> Parameters {
         Parameters {
             relations: Some(self.relations),
+            data_bytes: self.data_bytes,
             ..Parameters::default()
         }
     }
@@ -58,7 +64,8 @@ impl Recipe for RecoveryRecipe {
 
     fn measure(&self, volume: &mut Volume) -> Result<Measurement> {
         let scene = Scene::new(volume, self.relations)?;
-        let log_bytes = write_log(volume, &scene)?;
+        let witness_pages = self.data_bytes.map_or(1, |bytes| volume.pages_in(bytes));
+        let log_bytes = write_log(volume, &scene, witness_pages)?;
         volume.crash();
 
         let (mut hardware, hardware_before) = (Readings::default(), volume.meter().read());
@@ -71,7 +78,7 @@ impl Recipe for RecoveryRecipe {
 
         let bystander = volume.find(dataset::RELATION);
         measurement.errors = bystander.map_or(Ok(1), |found| scene.verify(volume, &found))?
-            + u64::from(!has_witness(volume)?)
+            + u64::from(!has_witness(volume, witness_pages)?)
             + u64::from(!engine.recovery().was_interrupted())
             + engine.recovery().damaged_pages().len() as u64;
         volume.drop_relations(WITNESS)?;
@@ -90,10 +97,11 @@ impl Recipe for RecoveryRecipe {
 }
 
 /// Does all that precedes the crash. Returns the bytes logged since its checkpoint.
-fn write_log(volume: &Volume, scene: &Scene) -> Result<u64> {
+fn write_log(volume: &Volume, scene: &Scene, witness_pages: u64) -> Result<u64> {
     let engine = volume.engine();
     volume.drop_relations(WITNESS)?;
     let bystander = dataset::ensure(volume, scene.bystander_pages, Logging::Logged)?;
+    volume.ensure_room(witness_pages)?;
     let worker = engine.worker()?;
     fill_pool(&worker, &bystander, 0..scene.bystander_pages)?;
     engine.checkpoint()?;
@@ -107,17 +115,27 @@ fn write_log(volume: &Volume, scene: &Scene) -> Result<u64> {
         engine.drop_relation(victim)?;
     }
     let witness = volume.create(WITNESS, true)?;
-    append_page(&worker, &witness, &mut vec![0; engine.payload_size()])?;
+    let mut payload = vec![0; engine.payload_size()];
+    for _ in 0..witness_pages {
+        interrupt::check()?;
+        append_page(&worker, &witness, &mut payload)?;
+    }
     engine.sync()?;
     Ok((engine.statistics() - before).log_bytes())
 }
 
-fn has_witness(volume: &Volume) -> Result<bool> {
-    let Some(witness) = volume.find(WITNESS).filter(|found| found.pages() == 1) else {
+fn has_witness(volume: &Volume, pages: u64) -> Result<bool> {
+    let Some(witness) = volume.find(WITNESS).filter(|found| found.pages() == pages) else {
         return Ok(false);
     };
     let mut expected = vec![0; volume.engine().payload_size()];
-    cell::fill(&mut expected, 0);
     let worker = volume.engine().worker()?;
-    Ok(worker.read(&witness, 0, |payload| payload == expected)?)
+    let mut stream = worker.stream(&witness, 0..pages, Strategy::BulkRead);
+    for page in 0..pages {
+        cell::fill(&mut expected, page);
+        if stream.next(|_, payload| payload == expected)? != Some(true) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

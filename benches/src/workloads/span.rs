@@ -7,8 +7,8 @@ use crate::command::Options;
 use crate::failure::{Failure, Result};
 use crate::harness::{Plan, Task};
 
-pub(super) const DEFAULT_WARMUP: Duration = Duration::from_secs(1);
-pub(super) const DEFAULT_DURATION: Duration = Duration::from_secs(5);
+pub(crate) const DEFAULT_WARMUP: Duration = Duration::from_secs(1);
+pub(crate) const DEFAULT_DURATION: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Span {

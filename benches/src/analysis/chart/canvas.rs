@@ -18,6 +18,7 @@ pub(super) struct Font {
 
 impl Font {
     pub const TITLE: Self = Self::new(15.0, INK, true);
+    pub const HEADING: Self = Self::new(12.0, INK, true);
     pub const LABEL: Self = Self::new(13.0, INK, false);
     pub const TICK: Self = Self::new(12.0, INK, false);
     pub const NOTE: Self = Self::new(11.0, "#555", false);

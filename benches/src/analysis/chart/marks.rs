@@ -47,7 +47,7 @@ impl Frame {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Style {
-    colour: &'static str,
+    pub colour: &'static str,
     marker: &'static str,
 }
 

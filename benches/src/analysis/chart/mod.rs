@@ -5,6 +5,7 @@
 
 mod along;
 mod canvas;
+mod forest;
 mod marks;
 mod scale;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod text;
 
 pub(super) use self::along::Along;
 use self::canvas::{Anchor, Canvas, FAINT, Font, INK};
+pub(super) use self::forest::{Forest, Grove, Tree};
 pub(super) use self::marks::STYLES;
 use self::marks::{Frame, Style};
 use self::scale::Scale;

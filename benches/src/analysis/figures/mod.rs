@@ -6,6 +6,7 @@ mod panel;
 use self::panel::Panel;
 use super::chart::{Chart, Mark, Series};
 use super::metric::{Unit, confidence};
+use super::overview;
 use super::section::{Row, Sample, Section};
 use super::statistics::Interval;
 use super::words::{distinct, slug, unique};
@@ -37,7 +38,7 @@ pub(super) struct Figures {
 }
 
 pub(super) fn of_all(sections: &[Section]) -> Vec<Figures> {
-    let mut names: Vec<String> = Vec::new();
+    let mut names: Vec<String> = overview::FILES.map(|it| it.replace(".svg", "")).into();
     let of_section = |section: &Section| {
         let panels = Panel::all(section);
         let groups: Vec<_> = panels.iter().flat_map(Panel::groups).collect();
@@ -118,7 +119,7 @@ fn ratios(section: &Section, panel: &Panel<'_>) -> Option<Chart> {
 }
 
 /// The end of a sentence about the intervals.
-fn bars(intervals: impl Iterator<Item = Interval>) -> String {
+pub(super) fn bars(intervals: impl Iterator<Item = Interval>) -> String {
     let mut levels = distinct(intervals.map(|it| confidence(it.confidence)));
     levels.sort();
     match &levels[..] {

@@ -1,11 +1,12 @@
 //! Finds each cell's baseline, and compares the two.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
 use super::{Row, own_x};
 use crate::analysis::gather::Source;
+use crate::analysis::metric::Direction;
 use crate::analysis::request::Request;
 use crate::analysis::statistics::{Contrast, Interval, RankSums, Verdict, judge};
 use crate::analysis::words::distinct;
@@ -26,29 +27,51 @@ pub(in crate::analysis) struct Comparison {
     pub verdict: Verdict,
 }
 
+/// The values on some axes that turn a cell into its baseline. Of several, the best is meant.
+type Baseline = BTreeMap<String, Vec<String>>;
+
 /// Fills in the rows' comparisons, and returns what the baseline is in words.
-pub(super) fn compare(rows: &mut [Row], sources: &[Source], request: &Request) -> Option<String> {
+pub(super) fn compare(
+    rows: &mut [Row],
+    sources: &[Source],
+    request: &Request,
+    better: Option<Direction>,
+) -> Option<String> {
     let named: Labels = (request.baseline_among(&Source::axes(sources)).into_iter()).collect();
-    let labels = sources.iter().map(|it| labels(&it.manifest, &named));
-    let baselines: Vec<_> = labels.collect();
+    let baselines: Vec<_> = sources
+        .iter()
+        .map(|it| baseline(&it.manifest, &named))
+        .collect();
     let mut indices = HashMap::new();
     for (index, row) in rows.iter().enumerate() {
         indices.entry(row.labels.clone()).or_insert(index);
     }
+    let sign = if better == Some(Direction::Lower) {
+        -1.0
+    } else {
+        1.0
+    };
+    let merits: Vec<_> = (rows.iter())
+        .map(|row| row.median.map_or(f64::NEG_INFINITY, |median| sign * median))
+        .collect();
 
     let mut sums = RankSums::default();
     let (mut compared, mut family) = (Vec::new(), Vec::new());
     for index in 0..rows.len() {
         let baseline = &baselines[rows[index].source];
-        let mut wanted = rows[index].labels.clone();
-        wanted.extend(baseline.clone());
-        let Some(&base) = indices.get(&wanted) else {
+        let found = contenders(&rows[index].labels, baseline).into_iter();
+        let found: Vec<_> = found.filter_map(|it| indices.get(&it).copied()).collect();
+        rows[index].is_contender = !baseline.is_empty() && found.contains(&index);
+        // Of equals, the first that was named.
+        let best = (found.into_iter().rev()).max_by(|&a, &b| merits[a].total_cmp(&merits[b]));
+        let Some(base) = best else {
             continue;
         };
         if base == index {
             rows[index].is_baseline = !baseline.is_empty();
             continue;
         }
+        let wanted = rows[base].labels.clone();
         let (row, base) = (&rows[index], &rows[base]);
         if row.runs.is_empty() || base.runs.is_empty() {
             continue;
@@ -90,30 +113,60 @@ pub(super) fn compare(rows: &mut [Row], sources: &[Source], request: &Request) -
     describe(&baselines, sources)
 }
 
-/// The labels that turn any cell of this source into its baseline.
-fn labels(manifest: &Manifest, named: &Labels) -> Labels {
+/// The labels of each cell that could be this one's baseline.
+fn contenders(labels: &Labels, baseline: &Baseline) -> Vec<Labels> {
+    let mut all = vec![labels.clone()];
+    for (axis, values) in baseline {
+        let with = |labels: &Labels, value: &String| {
+            let mut labels = labels.clone();
+            labels.insert(axis.clone(), value.clone());
+            labels
+        };
+        let each = all
+            .iter()
+            .flat_map(|labels| values.iter().map(move |it| with(labels, it)));
+        all = each.collect();
+    }
+    all
+}
+
+/// That of any cell of this source. `asked` is from the command line.
+fn baseline(manifest: &Manifest, asked: &Labels) -> Baseline {
+    let single = |(axis, value): (&String, &String)| (axis.clone(), vec![value.clone()]);
     let varied = manifest.axes.iter().filter(|axis| axis.values.len() > 1);
     let own = varied.filter_map(|axis| manifest.baseline.get_key_value(&axis.name));
-    let mut own: Labels = own.map(|(a, b)| (a.clone(), b.clone())).collect();
+    let mut own: Baseline = own.map(single).collect();
     match manifest.mode {
-        _ if named.is_empty() => {}
+        _ if asked.is_empty() => {}
         // A cell has no twin with one axis changed, unless the others are at the centre.
-        Mode::Axes if named.keys().any(|axis| own.contains_key(axis)) => {
-            own.extend(named.clone());
+        Mode::Axes if asked.keys().any(|axis| own.contains_key(axis)) => {
+            own.extend(asked.iter().map(single));
             return own;
         }
-        _ => return named.clone(),
+        _ => return asked.iter().map(single).collect(),
     }
-    if let Some(x) = own_x(manifest).filter(|_| manifest.mode == Mode::Grid && own.len() > 1) {
+    if manifest.mode == Mode::Axes {
+        return own;
+    }
+    let mut named = manifest.named_baseline.clone();
+    named.retain(|axis, _| own.contains_key(axis));
+    if !named.is_empty() {
+        own = named;
+    }
+    if let Some(x) = own_x(manifest).filter(|_| own.len() > 1) {
         own.remove(&x);
     }
     own
 }
 
-fn describe(baselines: &[Labels], sources: &[Source]) -> Option<String> {
+fn describe(baselines: &[Baseline], sources: &[Source]) -> Option<String> {
     let axes = Source::axes(sources);
-    let one = |labels: &Labels| {
-        let named: Vec<_> = labels.iter().map(|(a, b)| format!("{a}={b}")).collect();
+    let name = |(axis, values): (&String, &Vec<String>)| match &values[..] {
+        [only] => format!("{axis}={only}"),
+        _ => format!("the best of {axis}={}", values.join(" or ")),
+    };
+    let one = |labels: &Baseline| {
+        let named: Vec<_> = labels.iter().map(name).collect();
         let held = (axes.iter()).filter(|it| it.values.len() > 1 && !labels.contains_key(&it.name));
         let held: Vec<_> = held.map(|axis| axis.name.as_str()).collect();
         match held.is_empty() {

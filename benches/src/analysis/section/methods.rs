@@ -87,9 +87,11 @@ fn procedure(source: &Source) -> Vec<String> {
         };
     }
     sentences.push(outcome + ".");
-    let paced = sound
-        .iter()
-        .filter(|run| number(run, "settings.rate").is_some());
+    let paced = sound.iter().filter(|run| {
+        number(run, "settings.rate")
+            .or(number(run, "settings.load"))
+            .is_some()
+    });
     if let paced @ 1.. = paced.count() {
         sentences.push(format!(
             "{} aimed at a fixed rate, with latency counted from each operation's intended start.",

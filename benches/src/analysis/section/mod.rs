@@ -58,7 +58,7 @@ impl Section {
             });
 
         let mut rows = Row::all(&sources, &metric);
-        let baseline = baseline::compare(&mut rows, &sources, request);
+        let baseline = baseline::compare(&mut rows, &sources, request, metric.better);
         let granted = distinct(rows.iter().filter_map(|row| row.granted.clone()));
         let mut section = Self {
             name: name(&sources[0]),

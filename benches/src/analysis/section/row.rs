@@ -24,6 +24,10 @@ pub(in crate::analysis) struct Row {
     pub median: Option<f64>,
     pub interval: Option<Interval>,
     pub is_baseline: bool,
+    /// Whether it is one of those of which the best is the baseline, or the only one.
+    pub is_contender: bool,
+    /// Whether it ran on a store outside the engine.
+    pub is_peer: bool,
     pub comparison: Option<Comparison>,
     #[serde(flatten)]
     pub beside: Beside,
@@ -54,6 +58,8 @@ pub(in crate::analysis) struct Beside {
     pub cpus: Option<f64>,
     pub p50_us: Option<f64>,
     pub p99_us: Option<f64>,
+    pub checkpoints: Option<f64>,
+    pub peak_resident_bytes: Option<f64>,
 }
 
 impl Row {
@@ -125,6 +131,9 @@ impl Row {
             median: median(values.iter().copied()),
             interval: median_interval(&values),
             is_baseline: false,
+            is_contender: false,
+            is_peer: (sound.iter())
+                .any(|run| run.field("granted.io").is_some_and(|io| io == "external")),
             comparison: None,
             beside: Beside::new(&sound),
             granted: granted(&sound),
@@ -143,11 +152,7 @@ impl Beside {
             median(values.filter(|value| value.is_finite()))
         };
         let plain = |key| over_runs(&|run| number(run, key));
-        // A store outside the engine leaves the engine's counters at zero.
-        let counted = |run: &Run, name: &str| {
-            let is_external = run.field("granted.io").is_some_and(|io| io == "external");
-            number(run, &format!("counters.{name}")).filter(|_| !is_external)
-        };
+        let counted = |run: &Run, name: &str| number(run, &format!("counters.{name}"));
         let rate = |run: &Run, bytes: f64, also: Option<f64>| {
             Some((bytes + also.unwrap_or(0.0)) / number(run, "seconds")?)
         };
@@ -178,6 +183,8 @@ impl Beside {
             }),
             p50_us: plain("latency_us.p50"),
             p99_us: plain("latency_us.p99"),
+            checkpoints: plain("counters.checkpoints"),
+            peak_resident_bytes: plain("peak_resident_bytes"),
         }
     }
 }

@@ -1,16 +1,29 @@
 //! The sweeps that come with the command. Each is written out as a sweep file for the machine at
 //! hand, so `--print` shows all that there is to it.
 
+mod growth;
 mod hardware;
+mod itself;
+mod peers;
 mod postgres;
 mod size;
 
 use nearpage::Topology;
 
 use self::size::Size;
+use super::file::suggest;
+use crate::failure::{Failure, Result};
 
 /// Each built-in sweep, and what it shows.
 pub(crate) const NAMES: &[(&str, &str)] = &[
+    (
+        "peers",
+        "beside fio, LMDB, redb, RocksDB and PostgreSQL, with tail latency and growth",
+    ),
+    (
+        "self",
+        "against itself: many workers, a hot page, the log, a large pool",
+    ),
     ("postgres", "the next four, after findings in PostgreSQL"),
     (
         "freelist",
@@ -42,6 +55,14 @@ type File = (String, String);
 /// too little data and time to measure anything.
 pub(crate) fn files(name: &str, machine: &Topology, is_smoke: bool) -> Option<Vec<File>> {
     let parts: &[fn(&Size) -> Vec<File>] = match name {
+        "peers" => &[
+            peers::device,
+            peers::lookup,
+            peers::ycsb,
+            peers::tail,
+            growth::all,
+        ],
+        "self" => &[itself::all],
         "postgres" => &[
             postgres::freelist,
             postgres::extension,
@@ -60,6 +81,24 @@ pub(crate) fn files(name: &str, machine: &Topology, is_smoke: bool) -> Option<Ve
     Some(parts.iter().flat_map(|part| part(&size)).collect())
 }
 
+/// Those that `parts` names, or all without any. A part also stands for the sweeps whose names go on
+/// from it with a dash.
+pub(crate) fn select(mut files: Vec<File>, whole: &str, parts: &str) -> Result<Vec<File>> {
+    let covers = |part: &str, (name, _): &File| {
+        (name.strip_prefix(part)).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+    };
+    let parts: Vec<_> = parts.split_terminator(',').map(str::trim).collect();
+    if let Some(part) = (parts.iter()).find(|part| !files.iter().any(|file| covers(part, file))) {
+        let names: Vec<_> = files.iter().map(|(name, _)| name).collect();
+        return Err(Failure::Usage(format!(
+            "{part:?} is not a sweep of {whole}\n  fix: {}",
+            suggest(part, &names)
+        )));
+    }
+    files.retain(|file| parts.is_empty() || parts.iter().any(|part| covers(part, file)));
+    Ok(files)
+}
+
 #[cfg(test)]
 mod tests {
     use toml::{Table, Value};
@@ -73,13 +112,17 @@ mod tests {
         texts.map(|(_, text)| text.parse().unwrap()).collect()
     }
 
-    /// Those of `[base]` and `[vary]`.
+    /// Those of `[base]`, `[vary]` and its named variants.
     fn values<'a>(sweep: &'a Table, option: &str) -> impl Iterator<Item = &'a Value> {
         let varied = sweep["vary"].get(option).and_then(Value::as_array);
+        let axes = sweep["vary"].as_table().unwrap().values();
+        let variants = axes.filter_map(Value::as_table).flat_map(Table::values);
+        let named: Vec<_> = variants.filter_map(|it| it.get(option)).collect();
         sweep["base"]
             .get(option)
             .into_iter()
             .chain(varied.into_iter().flatten())
+            .chain(named)
     }
 
     fn pools(sweep: &Table) -> impl Iterator<Item = u64> {

@@ -11,6 +11,8 @@ use super::File;
 const ASSUMED_MEMORY_MIB: u64 = 4096;
 /// What a unit of pgbench's scale takes, in heap and index.
 const SCALE_KIB: u64 = 12_400;
+/// What a key of `lookup` takes in its tree.
+pub(super) const KEY_BYTES: u64 = 140;
 
 /// The part of a machine that the process may use.
 #[derive(Debug)]
@@ -68,6 +70,21 @@ impl Size {
     /// depend on the speed of the machine.
     pub fn span(&self) -> String {
         self.pick("operations = 1000".to_owned(), self.timing())
+    }
+
+    /// The same for a comparison with a peer, which must get the same warm-up.
+    pub fn fixed_timing(&self) -> String {
+        self.timing_after(if self.cores < 8 { 250 } else { 1000 })
+    }
+
+    /// As [`Self::fixed_timing`], with a warm-up of this length.
+    pub fn timing_after(&self, warmup_ms: u64) -> String {
+        let (warmup_ms, duration) = match self.cores {
+            _ if self.is_smoke => (0, "50ms"),
+            ..8 => (warmup_ms, "2s"),
+            _ => (warmup_ms, "5s"),
+        };
+        format!("warmup = \"{warmup_ms}ms\"\nduration = \"{duration}\"")
     }
 
     /// A sweep file, from what follows its heading. The texts hold nothing that needs an escape.

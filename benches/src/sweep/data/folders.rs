@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::Lease;
 use super::places::{folders, is_on_drives};
 use crate::failure::{Failure, Result};
+use crate::interrupt;
 use crate::sweep::plan::{Cell, Plan};
 
 #[derive(Debug)]
@@ -102,7 +103,7 @@ impl Folders {
 
     fn remove(&mut self, index: usize) -> Result<()> {
         for path in self.volumes.remove(index).1 {
-            removed(&path, fs::remove_file(&path))?;
+            removed(&path, interrupt::remove(&path))?;
             // The filesystem's work of freeing the space must not fall into the next run.
             let _ = path
                 .parent()

@@ -1,5 +1,6 @@
 //! A sweep file, read and checked. Every error names its line.
 
+mod baseline;
 pub(super) mod setting;
 mod source;
 mod table;
@@ -52,6 +53,8 @@ pub(super) struct Axis {
     pub variants: Vec<Variant>,
     /// An index of a variant.
     pub baseline: usize,
+    /// Those that `[baseline]` names, of which the best is meant. The first is `baseline`.
+    pub named: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -270,31 +273,8 @@ impl File {
             name: name.to_owned(),
             variants,
             baseline: 0,
+            named: Vec::new(),
         })
-    }
-
-    fn read_baseline(&mut self, baseline: &Entry<'_>, names: &[String]) -> Result<()> {
-        for entry in baseline.table("[baseline] on a line above, say, workers = 1")? {
-            let Some(index) = names.iter().position(|name| name == entry.key) else {
-                return Err(entry
-                    .origin()
-                    .unknown("an axis of [vary]", entry.key, names));
-            };
-            let variants = &self.axes[index].variants;
-            let labels: Vec<_> = variants.iter().map(|it| &it.label).collect();
-            let written = entry.texts()?.join(" + ");
-            // A path is labelled with less than was written.
-            let by_value = || {
-                let wanted = self.read_setting(&entry).ok()?.values;
-                let has_it = |it: &Setting| it.values == wanted;
-                (variants.iter()).position(|it| it.settings.get(entry.key).is_some_and(has_it))
-            };
-            let found = (labels.iter().position(|label| **label == written)).or_else(by_value);
-            let kind = format!("a value of the axis {:?}", entry.key);
-            self.axes[index].baseline =
-                found.ok_or_else(|| entry.origin().unknown(&kind, &written, &labels))?;
-        }
-        Ok(())
     }
 }
 

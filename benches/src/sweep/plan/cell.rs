@@ -20,6 +20,8 @@ pub(in crate::sweep) struct Cell {
     pub places: Vec<String>,
     /// Whether a seed decides anything, and the file leaves it to the sweep.
     pub takes_seed: bool,
+    /// Why this build or machine lacks its store or its memory limit.
+    pub lack: Option<String>,
     pub profile: Option<Arc<Choice>>,
     pub needs: Needs,
     /// Equal for cells that only read the same data. `None` if each run needs data of its own.
@@ -46,7 +48,10 @@ impl Cell {
             "operations" => "1",
             _ => setting.value(),
         });
-        arguments.retain(|argument| !argument.starts_with("--rate="));
+        arguments.retain(|argument| {
+            let name = argument.split('=').next().unwrap_or_default();
+            !["--rate", "--load"].contains(&name)
+        });
         let ends_early = ["duration", "operations"].map(|name| self.settings.contains_key(name));
         if ends_early == [false; 2] {
             arguments.push("--duration=1ms".to_owned());

@@ -43,6 +43,9 @@ impl Host {
 
     /// Whether the CPUs, the memory and the driver suffice, or else why not.
     pub(super) fn admits(&self, cell: &Cell) -> std::result::Result<(), String> {
+        if let Some(lack) = cell.lack.as_ref().filter(|_| self.is_here()) {
+            return Err(lack.replace("\n  fix:", "; fix:"));
+        }
         let mut shape = self.topology.clone();
         if let Some(profile) = &cell.profile {
             shape = confine(profile, &self.topology)?.topology().clone();

@@ -17,7 +17,7 @@ use crate::results::Labels;
 use crate::sweep::file::setting::{self, BENCH, PATH, Setting, Settings};
 use crate::sweep::file::{File, Origin};
 use crate::volume::VolumeSettings;
-use crate::workloads::Kind;
+use crate::workloads::{Kind, StoreName};
 
 /// The options that decide what a volume holds and how it is laid out.
 const SHAPING: [&str; 9] = [
@@ -114,7 +114,17 @@ impl Maker {
                 .map(|(name, it)| (name.clone(), it.value().to_owned())),
         );
         values.remove("profile");
-        let (work, volume) = self.examine(kind, &values).map_err(|cause| {
+        let store = values.get("store").map(|it| StoreName::from_str(it, true));
+        let missing = store.and_then(|it| it.expect("the name was checked").missing());
+        let mut examined = self.examine(kind, &values);
+        // A store that is not in this build cannot judge its options, so the engine stands in.
+        let is_unbuilt = (examined.as_ref().err().zip(missing.as_ref()))
+            .is_some_and(|(cause, why)| cause.to_string() == *why);
+        if is_unbuilt {
+            values.remove("store");
+            examined = self.examine(kind, &values);
+        }
+        let (work, volume) = examined.map_err(|cause| {
             let cause = cause.to_string();
             blame(&cause, &given)
                 .unwrap_or(&bench.origin)
@@ -157,6 +167,7 @@ impl Maker {
             settings,
             dataset: is_shared.then(|| format!("{family} {values:?} {places:?}")),
             places,
+            lack: missing,
             profile,
             needs,
         })

@@ -25,6 +25,10 @@ impl Plan {
                 axis.variants[axis.baseline].label.clone(),
             )
         });
+        let named_baseline = file.axes.iter().filter_map(|axis| {
+            let labels = axis.named.iter().map(|&it| axis.variants[it].label.clone());
+            (!axis.named.is_empty()).then(|| (axis.name.clone(), labels.collect()))
+        });
         let cells = self
             .cells
             .iter()
@@ -69,6 +73,7 @@ impl Plan {
             drifts: Vec::new(),
             axes,
             baseline: baseline.collect(),
+            named_baseline: named_baseline.collect(),
             cells,
             order: self.order(),
         };

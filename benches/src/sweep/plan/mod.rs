@@ -98,9 +98,15 @@ impl Plan {
     fn look_over(&mut self, choices: &[Vec<usize>]) {
         let (file, mut warnings) = (&self.file, Vec::new());
         let name = &file.source.name;
-        let baseline: Vec<_> = file.axes.iter().map(|axis| axis.baseline).collect();
-        let index = choices.iter().position(|choice| *choice == baseline);
-        if index.is_some_and(|index| self.skipped[index].is_some()) && self.running().count() > 0 {
+        let is_baseline = |choice: &[usize]| {
+            let mut each = file.axes.iter().zip(choice);
+            each.all(|(axis, variant)| axis.baseline == *variant || axis.named.contains(variant))
+        };
+        let mut baselines = choices
+            .iter()
+            .zip(&self.skipped)
+            .filter(|it| is_baseline(it.0));
+        if baselines.all(|(_, why)| why.is_some()) && self.running().count() > 0 {
             warnings.push(format!(
                 "{name}: the baseline is skipped, so ratios to it will be missing"
             ));

@@ -1,5 +1,7 @@
 //! What a run takes in memory, space and time. The speeds here are guesses, for a first estimate.
 
+use std::time::Duration;
+
 use nearpage::Driver;
 
 use crate::benchmark::Benchmark;
@@ -91,10 +93,11 @@ impl Needs {
         };
         let pool_seconds = volume.pool_bytes as f64 / MAP_BYTES_PER_SECOND
             + volume.pool_bytes.min(data_bytes) as f64 / warming_speed;
+        let timed = plan.duration.into_iter().chain(plan.calibration());
         Self {
             uses_engine: work.uses_engine,
             data_bytes,
-            timed_seconds: fixed_warmup + plan.duration.unwrap_or_default().as_secs_f64(),
+            timed_seconds: fixed_warmup + timed.sum::<Duration>().as_secs_f64(),
             guessed_seconds: START_SECONDS + pool_seconds + auto_warmup + untimed_window,
             volume,
         }

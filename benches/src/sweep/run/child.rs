@@ -9,6 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 use signal_hook::low_level::signal_name;
@@ -62,8 +63,8 @@ pub(super) fn bench(arguments: Vec<OsString>, timeout: Duration) -> Result<Outco
     let exit = wait(&mut child, timeout, || interrupt::check().is_err());
     let wall = started.elapsed();
     if !matches!(exit, Ok(Some(_))) {
-        // Its data is thrown away, so it has nothing to close.
-        let _ = child.kill();
+        // Its data is thrown away, so it has nothing to close. The group holds a peer's processes.
+        let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
         wait(&mut child, DYING, || false).map_err(cannot)?;
     }
     let Some(exit) = exit.map_err(cannot)? else {

@@ -8,13 +8,15 @@ use crate::failure::{Failure, Result};
 use crate::results::{self, Claim, MANIFEST, Manifest, Writer};
 use crate::sweep::data;
 use crate::sweep::plan::{Host, Plan, environment};
-use crate::text;
+use crate::{analysis, text};
 
 /// What the user agreed to.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::sweep) struct Consent {
     pub may_resume: bool,
     pub may_format: bool,
+    /// Whether a built-in's sweeps may join others in the folder, as its parts are run one by one.
+    pub may_join: bool,
 }
 
 /// The folder of a sweep's results. Each of a built-in's sweeps has one of its own.
@@ -44,7 +46,10 @@ pub(super) fn open(
     // Beside results that are resumed there may be a report of them.
     let is_resumed = consent.may_resume && folders.iter().any(|it| it.join(MANIFEST).exists());
     let mut entries = fs::read_dir(out).into_iter().flatten().flatten();
-    if folders[0] != out && !is_resumed && entries.any(|entry| !folders.contains(&entry.path())) {
+    let is_results = |path: &Path| path.join(MANIFEST).exists() || analysis::is_report(path);
+    let is_expected =
+        |path: PathBuf| folders.contains(&path) || consent.may_join && is_results(&path);
+    if folders[0] != out && !is_resumed && !entries.all(|entry| is_expected(entry.path())) {
         return Err(occupied(out));
     }
 

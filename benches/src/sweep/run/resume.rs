@@ -48,6 +48,9 @@ pub(super) fn changes(old: &Manifest, new: &Manifest) -> Vec<String> {
     changes.note("the place of the data", &old.paths, &new.paths);
     changes.note("the metric", &old.metric, &new.metric);
     changes.note("the baseline", &old.baseline, &new.baseline);
+    if old.baseline == new.baseline {
+        changes.note("the baseline", &old.named_baseline, &new.named_baseline);
+    }
     let (was, is) = (&old.environment, &new.environment);
     changes.optional("the processor", &was.cpu_model, &is.cpu_model);
     changes.optional(

@@ -1,0 +1,210 @@
+//! The ratios of several sweeps side by side, turned so that more is always better.
+
+use serde::Serialize;
+
+use super::chart::{Forest, Grove, Tree};
+use super::figures::bars;
+use super::metric::{Direction, Unit, confidence};
+use super::section::{Row, Section};
+use super::statistics::Interval;
+use super::table::{Column, Kind, verdict};
+use super::words::{distinct, some_of};
+
+/// The figure of all ratios, and that of those to a peer.
+pub(super) const FILES: [&str; 2] = ["overview.svg", "overview-peers.svg"];
+pub(super) const KEY: &str =
+    "each ratio to a baseline, inverted where less is better, so that above 1 is a gain";
+/// In one figure.
+const MOST_ROWS: usize = 150;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Overview {
+    comparisons: Vec<Entry>,
+    /// The baselines that have no runs, and so make a comparison absent or easier to win.
+    absent: Vec<String>,
+    #[serde(skip)]
+    warnings: Vec<&'static str>,
+}
+
+#[derive(Debug, Serialize)]
+struct Entry {
+    /// The name of its section.
+    sweep: String,
+    title: String,
+    metric: String,
+    cell: String,
+    /// The values in which the baseline differs from the cell.
+    baseline: String,
+    is_against_peer: bool,
+    is_inverted: bool,
+    gain: f64,
+    interval: Option<Interval>,
+    verdict: &'static str,
+}
+
+impl Overview {
+    /// `None` for one sweep, or if nothing is compared.
+    pub fn of(sections: &[Section]) -> Option<Self> {
+        let rows = || (sections.iter()).flat_map(|it| it.rows.iter().map(move |row| (it, row)));
+        let comparisons: Vec<_> = rows().filter_map(|(it, row)| Entry::of(it, row)).collect();
+        let absent = sections.iter().filter_map(|section| {
+            let lost = (section.rows.iter()).filter(|row| row.is_contender && row.runs.is_empty());
+            let cells: Vec<_> = lost.map(|row| name(section, row, |_, _| true)).collect();
+            (!cells.is_empty()).then(|| format!("{} ({})", section.title, some_of(&cells, "; ")))
+        });
+        let manifests = || {
+            sections
+                .iter()
+                .flat_map(|it| &it.sources)
+                .map(|it| &it.manifest)
+        };
+        let warnings = [
+            (
+                manifests().any(|it| it.environment.is_emulated),
+                "Emulated hardware.",
+            ),
+            (manifests().any(|it| it.is_smoke), "Smoke test."),
+            (manifests().any(|it| it.binary.is_debug), "Debug build."),
+        ];
+        (sections.len() > 1 && !comparisons.is_empty()).then(|| Self {
+            comparisons,
+            absent: absent.collect(),
+            warnings: warnings.iter().filter(|it| it.0).map(|it| it.1).collect(),
+        })
+    }
+
+    /// Each with the name of its file.
+    pub fn figures(&self) -> Vec<(&'static str, Forest)> {
+        let all = || self.comparisons.iter();
+        let of_peers: Vec<_> = all().filter(|it| it.is_against_peer).collect();
+        let mut figures = Vec::new();
+        if !of_peers.is_empty() {
+            figures.push((
+                FILES[1],
+                self.forest("nearpage against the best peer", &of_peers),
+            ));
+        }
+        let all: Vec<_> = all().collect();
+        figures.push((
+            FILES[0],
+            self.forest("Each cell against its baseline", &all),
+        ));
+        figures
+    }
+
+    fn forest(&self, title: &str, entries: &[&Entry]) -> Forest {
+        let shown = &entries[..entries.len().min(MOST_ROWS)];
+        let grove = |entries: &[&Entry]| Grove {
+            title: format!(
+                "{}: {}{}",
+                entries[0].title,
+                entries[0].metric,
+                if entries[0].is_inverted {
+                    ", inverted"
+                } else {
+                    ""
+                }
+            ),
+            trees: entries.iter().map(|entry| entry.tree()).collect(),
+        };
+        let key = "Right of the dashed line is better, and left is worse".to_owned();
+        let mut notes = vec![key + &bars(shown.iter().filter_map(|it| it.interval))];
+        if shown.len() < entries.len() {
+            notes.push(format!(
+                "Only the first {MOST_ROWS} are drawn. The table has all."
+            ));
+        }
+        if !self.absent.is_empty() {
+            notes.push(format!(
+                "Baselines without runs: {}.",
+                some_of(&self.absent, ", ")
+            ));
+        }
+        notes.extend((!self.warnings.is_empty()).then(|| self.warnings.join(" ")));
+        Forest {
+            title: title.to_owned(),
+            groves: shown
+                .chunk_by(|a, b| a.sweep == b.sweep)
+                .map(grove)
+                .collect(),
+            notes,
+        }
+    }
+
+    pub fn columns(&self) -> Vec<Column> {
+        let column = |head: &str, kind, cell: fn(&Entry) -> String| Column {
+            head: head.to_owned(),
+            kind,
+            cells: self.comparisons.iter().map(cell).collect(),
+        };
+        vec![
+            column("sweep", Kind::Label, |it| it.sweep.clone()),
+            column("cell", Kind::Label, |it| it.cell.clone()),
+            column("baseline", Kind::Label, |it| it.baseline.clone()),
+            column("metric", Kind::Label, |it| it.metric.clone()),
+            column("gain", Kind::Number, |it| Unit::Ratio.write(it.gain)),
+            column("interval", Kind::Number, |entry| {
+                entry.interval.map_or("-".to_owned(), |it| {
+                    let [low, high] = [it.low, it.high].map(|end| Unit::Ratio.write(end));
+                    format!("{low} – {high} ({})", confidence(it.confidence))
+                })
+            }),
+            column("verdict", Kind::Verdict, |it| it.verdict.to_owned()),
+        ]
+    }
+}
+
+impl Entry {
+    /// `None` for a cell without a ratio that is better or worse, and for one that only lost the
+    /// contest for the baseline.
+    fn of(section: &Section, row: &Row) -> Option<Self> {
+        let comparison = row.comparison.as_ref().filter(|_| !row.is_contender)?;
+        let base = (section.rows.iter()).find(|it| it.labels == comparison.baseline)?;
+        let is_inverted = section.metric.better? == Direction::Lower;
+        let turn = |ratio: f64| if is_inverted { ratio.recip() } else { ratio };
+        let is_drawable = |gain: &f64| gain.is_normal() && *gain > 0.0;
+        let interval = comparison.interval.map(|it| Interval {
+            low: turn(it.low).min(turn(it.high)),
+            high: turn(it.low).max(turn(it.high)),
+            ..it
+        });
+        Some(Self {
+            sweep: section.name.clone(),
+            title: section.title.clone(),
+            metric: section.metric.name.clone(),
+            cell: name(section, row, |_, _| true),
+            baseline: name(section, base, |axis, value| {
+                row.labels.get(axis) != Some(value)
+            }),
+            is_against_peer: base.is_peer && !row.is_peer,
+            is_inverted,
+            gain: comparison.ratio.map(turn).filter(is_drawable)?,
+            interval: interval.filter(|it| [it.low, it.high].iter().all(is_drawable)),
+            verdict: verdict(section, row)?,
+        })
+    }
+
+    fn tree(&self) -> Tree {
+        Tree {
+            label: format!("{} vs {}", self.cell, self.baseline),
+            ratio: self.gain,
+            interval: self.interval.map(|it| (it.low, it.high)),
+        }
+    }
+}
+
+/// A row's values on the axes that vary and that `keeps` takes. A word stands for itself, and a
+/// number needs its axis.
+fn name(section: &Section, row: &Row, keeps: impl Fn(&str, &String) -> bool) -> String {
+    let varied = section.axes.iter().filter(|axis| axis.values.len() > 1);
+    let parts = varied.filter_map(|axis| {
+        let value = (row.labels.get(&axis.name)).filter(|value| keeps(&axis.name, value))?;
+        let is_word =
+            value.contains(' ') || value.len() > 1 && value.starts_with(char::is_alphabetic);
+        Some(match is_word && value.parse::<bool>().is_err() {
+            true => value.clone(),
+            false => format!("{}={value}", axis.name),
+        })
+    });
+    distinct(parts).join(", ")
+}
