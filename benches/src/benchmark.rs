@@ -53,12 +53,16 @@ impl Benchmark {
                 io: Some(Driver::Memory),
                 cleaners: Some(0),
                 fill: options.fill.take(),
+                memory_limit: options.memory_limit.take(),
                 no_hardware: mem::take(&mut options.no_hardware),
                 ..Options::default()
             };
             take_volume_settings(&mut idle, IDLE_POOL_BYTES)
         };
         volume.check()?;
+        if let Some(limit_bytes) = volume.memory_limit_bytes {
+            check_limit(kind, limit_bytes, recipe.uses_engine().then_some(&volume))?;
+        }
         // A profile's defaults are not the user's to answer for.
         let left_over = options.given();
         ignored_options.retain(|option| left_over.contains(option));
@@ -133,6 +137,17 @@ impl Benchmark {
     }
 }
 
+fn check_limit(kind: Kind, limit_bytes: u64, volume: Option<&VolumeSettings>) -> Result<()> {
+    if kind == Kind::Recovery {
+        return Err(Failure::Usage(
+            "recovery makes a new pool on the clock, which a memory limit cannot account for\n  \
+             fix: leave out --memory-limit"
+                .to_owned(),
+        ));
+    }
+    crate::limit::check_fit(limit_bytes, volume.map_or(0, |it| it.pool_bytes))
+}
+
 fn confine_to(profile: &Choice) -> Result<Topology> {
     let host = Topology::detect().map_err(|error| Failure::Run(error.to_string()))?;
     let confinement = confine(profile, &host).map_err(|reason| {
@@ -160,6 +175,7 @@ pub(crate) fn take_volume_settings(options: &mut Options, pool_bytes: u64) -> Vo
         is_fresh: mem::take(&mut options.fresh),
         counts_hardware: !mem::take(&mut options.no_hardware),
         pool_bytes: options.pool.take().unwrap_or(pool_bytes),
+        memory_limit_bytes: options.memory_limit.take(),
         page_bytes: options.page_size.take(),
         extent_bytes: options.extent.take(),
         log_bytes: options.log.take(),

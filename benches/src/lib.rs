@@ -20,6 +20,7 @@ mod examine;
 pub mod failure;
 pub mod harness;
 mod interrupt;
+mod limit;
 mod machine;
 mod output;
 mod peers;

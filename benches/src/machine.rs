@@ -26,6 +26,13 @@ pub(crate) fn peak_resident_bytes() -> Option<u64> {
     Some(kib_field("/proc/self/status", "VmHWM:")? + hugetlb)
 }
 
+/// The memory that the process holds now and that no file backs.
+pub(crate) fn anonymous_bytes() -> Option<u64> {
+    let bytes = |name| kib_field("/proc/self/status", name);
+    let others = ["RssShmem:", "HugetlbPages:"].into_iter().filter_map(bytes);
+    Some(bytes("RssAnon:")? + others.sum::<u64>())
+}
+
 /// The memory that could still be had without swapping.
 pub(crate) fn available_memory_bytes() -> Option<u64> {
     kib_field("/proc/meminfo", "MemAvailable:")

@@ -128,6 +128,10 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = ENGINE)]
     pub pool: Option<u64>,
 
+    /// Cap the memory of the measured part, page cache included, with a cgroup
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = ENGINE)]
+    pub memory_limit: Option<u64>,
+
     /// Bytes of a page, from 4KiB to 64KiB [default: the volume's own, or 4KiB]
     #[arg(long, value_name = "SIZE", value_parser = page_size, help_heading = ENGINE)]
     pub page_size: Option<u32>,
@@ -208,6 +212,7 @@ impl Options {
             format,
             fresh,
             pool,
+            memory_limit,
             page_size,
             io,
             poll,
@@ -250,6 +255,7 @@ impl Options {
             ("--format", *format),
             ("--fresh", *fresh),
             ("--pool", pool.is_some()),
+            ("--memory-limit", memory_limit.is_some()),
             ("--page-size", page_size.is_some()),
             ("--io", io.is_some()),
             ("--poll", poll.is_some()),

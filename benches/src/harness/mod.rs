@@ -118,6 +118,7 @@ impl Plan {
 
 /// Warms `workload` up, measures it and verifies it.
 pub fn measure(volume: &Volume, workload: &dyn Workload, plan: Plan) -> Result<Measurement> {
+    volume.enter_limit()?;
     let (plan, early_mismatches) = disturbance::calibrate(volume, workload, plan)?;
     let mut measurement = thread::scope(|scope| -> Result<_> {
         let mut crew = Crew::start(scope, volume, workload, plan)?;

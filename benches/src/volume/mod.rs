@@ -2,7 +2,7 @@
 
 mod settings;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nearpage::{
@@ -14,6 +14,7 @@ pub use self::settings::VolumeSettings;
 use crate::failure::{Failure, Result};
 use crate::harness::Meter;
 use crate::interrupt::RemoveOnExit;
+use crate::limit::Limit;
 use crate::machine;
 use crate::units::format_size;
 
@@ -32,6 +33,7 @@ pub struct Volume {
     meter: Meter,
     /// Declared after the engine, so that the files outlive it.
     temporary: Vec<(TempPath, RemoveOnExit)>,
+    limit: Option<Limit>,
 }
 
 impl Volume {
@@ -41,6 +43,7 @@ impl Volume {
         workers: usize,
         topology: Option<Topology>,
     ) -> Result<Self> {
+        let limit = settings.memory_limit_bytes.map(Limit::new).transpose()?;
         let (mut paths, mut temporary) = (settings.paths.clone(), Vec::new());
         let own_devices = 1 + usize::from(settings.is_log_separate);
         let mut builder = topology
@@ -70,6 +73,7 @@ impl Volume {
             builder,
             paths,
             temporary,
+            limit,
         })
     }
 
@@ -84,6 +88,18 @@ impl Volume {
 
     pub(crate) fn meter(&self) -> &Meter {
         &self.meter
+    }
+
+    /// Puts the run under its `--memory-limit`, if it has one and is not yet. The harness does this.
+    pub(crate) fn enter_limit(&self) -> Result<()> {
+        (self.limit.as_ref()).map_or(Ok(()), |limit| limit.enter(&self.paths, 0))
+    }
+
+    /// The same for a peer, between its load and opening or starting it for the run. `data` is its
+    /// file or folder. The idle pool is not held against it.
+    pub(crate) fn enter_limit_for_peer(&self, data: &Path) -> Result<()> {
+        let pool_bytes = (self.engine().frames() * self.engine().page_size()) as u64;
+        (self.limit.as_ref()).map_or(Ok(()), |limit| limit.enter(&[data], pool_bytes))
     }
 
     /// Ends the engine as a crash would. No worker may be left.

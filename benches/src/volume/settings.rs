@@ -19,6 +19,8 @@ pub struct VolumeSettings {
     pub counts_hardware: bool,
     /// Bytes of frames.
     pub pool_bytes: u64,
+    /// The memory that the measured part may use, page cache included.
+    pub memory_limit_bytes: Option<u64>,
     /// Bytes of a page.
     pub page_bytes: Option<u32>,
     /// Bytes of the largest extent.
