@@ -13,7 +13,7 @@ use crate::store::Store;
 use crate::volume::{Volume, VolumeSettings};
 use crate::workloads::{Kind, Parameters, Recipe};
 
-const DEFAULT_POOL_BYTES: u64 = 128 << 20;
+pub(crate) const DEFAULT_POOL_BYTES: u64 = 128 << 20;
 /// For an engine that only lends its workers to another store.
 const IDLE_POOL_BYTES: u64 = 4 << 20;
 

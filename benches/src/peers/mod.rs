@@ -2,6 +2,7 @@
 //! the same options, report and sweeps.
 
 mod fio;
+mod postgres;
 
 use std::env;
 use std::fmt::{self, Display};
@@ -42,7 +43,7 @@ impl StoreName {
             Self::Rocksdb => Some(self.not_built("RocksDB")),
             Self::Fio => (find_program("fio").is_none())
                 .then(|| "fio is not on PATH\n  fix: install the package fio".to_owned()),
-            Self::Postgres => Some(self.not_built("PostgreSQL")),
+            Self::Postgres => postgres::missing(),
         }
     }
 
@@ -53,6 +54,7 @@ impl StoreName {
             Self::Nearpage => kind.recipe_on_engine(options),
             #[cfg(feature = "lmdb")]
             Self::Lmdb => kind.recipe_on::<crate::store::Lmdb>(options),
+            Self::Postgres => Ok(Box::new(postgres::PostgresRecipe::take(kind, options)?)),
             Self::Fio => Ok(Box::new(fio::FioRecipe::take(kind, options)?)),
             _ => Err(Failure::Usage(self.missing().unwrap_or_default())),
         }

@@ -89,6 +89,8 @@ pub struct Parameters {
     pub store_version: Option<String>,
     /// How a peer is set up, in its own terms.
     pub store_settings: Option<String>,
+    /// The pool of a peer that has one.
+    pub pool_bytes: Option<u64>,
     /// The file of a store outside the engine.
     pub store_path: Option<String>,
     /// The letter or the file of a YCSB workload.

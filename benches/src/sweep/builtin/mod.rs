@@ -6,6 +6,7 @@ mod hardware;
 mod itself;
 mod peers;
 mod postgres;
+mod shapes;
 mod size;
 
 use nearpage::Topology;
@@ -61,6 +62,7 @@ pub(crate) fn files(name: &str, machine: &Topology, is_smoke: bool) -> Option<Ve
             peers::ycsb,
             peers::tail,
             growth::all,
+            shapes::all,
         ],
         "self" => &[itself::all],
         "postgres" => &[

@@ -1,0 +1,144 @@
+//! One life of a server, which ends with ours at the latest.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, memfd_create};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::connection::Connection;
+use super::folder::Folder;
+use super::programs::Programs;
+use crate::failure::{Failure, Result};
+use crate::interrupt;
+
+/// A program's working folder. For the server that is its data, which only its user may enter, and
+/// by this name the path of the socket is short enough wherever that lies.
+pub(super) const SOCKET_FOLDER: &str = "/proc/self/cwd";
+pub(super) const READY: &str = "database system is ready to accept connections";
+/// Waits for the end of its input, which comes with ours even after `kill -9`, and then tells its
+/// process group to quit. On that signal a server stops at once, but frees its shared memory.
+const WATCHDOG: &str = "trap '' QUIT; read _; kill -s QUIT 0";
+pub(super) const NAP: Duration = Duration::from_millis(5);
+const SHOWN_LINES: usize = 4;
+
+/// What a program wrote to its standard error.
+#[derive(Debug)]
+pub(super) struct Log(File);
+
+impl Log {
+    pub fn of(command: &mut Command) -> io::Result<Self> {
+        let file = File::from(memfd_create("log", MemfdFlags::CLOEXEC)?);
+        fcntl_setfl(&file, OFlags::APPEND)?;
+        command.stderr(file.try_clone()?);
+        Ok(Self(file))
+    }
+
+    pub fn text(&self) -> String {
+        let mut bytes = vec![0; self.0.metadata().map_or(0, |it| it.len() as usize)];
+        let _ = self.0.read_exact_at(&mut bytes, 0);
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// A failure that quotes the last lines.
+    pub fn failure(&self, what: &str) -> Failure {
+        let text = self.text();
+        let lines: Vec<_> = text.lines().collect();
+        let last = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n  ");
+        Failure::Run(format!("{what}:\n  {last}"))
+    }
+}
+
+/// Dropping it is a crash: the server stops with no checkpoint.
+#[derive(Debug)]
+pub(super) struct Server {
+    postmaster: Child,
+    watchdog: Child,
+    data: PathBuf,
+    pub log: Log,
+}
+
+impl Server {
+    /// Returns when it takes connections. Each setting is `name=value`.
+    pub fn start(programs: &Programs, folder: &Folder, settings: &[String]) -> Result<Self> {
+        let cannot = |error| Failure::Run(format!("cannot start PostgreSQL: {error}"));
+        let mut command = programs.command("postgres");
+        command.arg("-D").arg(folder.data()).stdin(folder.lock()?);
+        let private = [
+            "listen_addresses=",
+            &format!("unix_socket_directories={SOCKET_FOLDER}"),
+            "unix_socket_permissions=0700",
+            "port=5432",
+            "lc_messages=C",
+            "log_line_prefix=%n ",
+        ];
+        for setting in settings.iter().map(String::as_str).chain(private) {
+            command.args(["-c", setting]);
+        }
+        let log = Log::of(&mut command).map_err(cannot)?;
+
+        let mut watchdog = Command::new("/bin/sh");
+        watchdog.args(["-c", WATCHDOG]).process_group(0);
+        watchdog.stdin(Stdio::piped());
+        watchdog.stdout(Stdio::null()).stderr(Stdio::null());
+        let mut watchdog = watchdog.spawn().map_err(cannot)?;
+        let postmaster = command.process_group(watchdog.id() as i32).spawn();
+        let postmaster = postmaster.inspect_err(|_| drop(watchdog.wait()));
+        let mut server = Self {
+            postmaster: postmaster.map_err(cannot)?,
+            watchdog,
+            data: folder.data(),
+            log,
+        };
+        // Attempts to connect would each cost a recovery a process.
+        while !server.log.text().contains(READY) {
+            if server.postmaster.try_wait().map_err(cannot)?.is_some() {
+                return Err(server.log.failure("PostgreSQL did not start"));
+            }
+            interrupt::check()?;
+            thread::sleep(NAP);
+        }
+        Ok(server)
+    }
+
+    pub fn connect(&self) -> Result<Connection> {
+        Connection::open(&self.data)
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.postmaster.id()
+    }
+
+    /// Shuts it down with a checkpoint.
+    pub fn stop(mut self) -> Result<()> {
+        let cannot = |error| Failure::Run(format!("cannot stop PostgreSQL: {error}"));
+        let signalled = kill_process(Pid::from_child(&self.postmaster), Signal::INT);
+        signalled.map_err(io::Error::from).map_err(cannot)?;
+        loop {
+            match self.postmaster.try_wait().map_err(cannot)? {
+                Some(status) if status.success() => return Ok(()),
+                Some(_) => return Err(self.log.failure("PostgreSQL did not shut down cleanly")),
+                None => thread::sleep(NAP),
+            }
+            interrupt::check()?;
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Not left to the watchdog, which someone may have killed.
+        if matches!(self.postmaster.try_wait(), Ok(None)) {
+            let _ = kill_process(Pid::from_child(&self.postmaster), Signal::QUIT);
+        }
+        let _ = self.postmaster.wait();
+        // This closes its input.
+        let _ = self.watchdog.wait();
+    }
+}
