@@ -13,6 +13,7 @@ mod measuring;
 mod output;
 mod paths;
 mod pgbench;
+mod postgres;
 mod profile;
 mod public_traces;
 mod raw_devices;

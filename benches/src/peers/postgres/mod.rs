@@ -39,6 +39,9 @@ use crate::volume::Volume;
 use crate::workloads::{Kind, Parameters, Recipe};
 
 const LEAST_POOL_BYTES: u64 = 1 << 20;
+/// Roughly what the server and each of its clients take, beside the pool and its headers.
+const SERVER_BYTES: u64 = 48 << 20;
+const CLIENT_BYTES: u64 = 3 << 20;
 
 /// Why this machine cannot run it, with the fix.
 pub(super) fn missing() -> Option<String> {
@@ -136,6 +139,15 @@ impl PostgresRecipe {
         let twin = kind.recipe_on_engine(options)?;
         (options.depth, options.strategy, options.cold) = (depth, strategy, cold);
         options.rate = options.rate.or(rate);
+        let beside_pool = SERVER_BYTES + CLIENT_BYTES * twin.plan().workers as u64;
+        let needed_bytes = pool_bytes.saturating_add(pool_bytes / 32 + beside_pool);
+        if options.memory_limit.is_some_and(|it| it < needed_bytes) {
+            return refusal(&format!(
+                "does not fit in this memory limit\n  \
+                 fix: pass a --memory-limit of at least {}MiB, or a smaller --pool",
+                needed_bytes.div_ceil(1 << 20)
+            ));
+        }
         Ok(Self {
             job: Job::new(kind, twin.plan(), &twin.parameters(), pool_bytes)?,
             twin,
@@ -200,6 +212,7 @@ impl Recipe for PostgresRecipe {
             cluster.folder.record("")?;
         }
 
+        volume.enter_limit_for_peer(&cluster.folder.data())?;
         let (plan, durability) = (self.plan(), self.twin.parameters().durability);
         let server = cluster.start(Tuning {
             pool_bytes: self.pool_bytes,

@@ -107,7 +107,7 @@ fn dropping<'a>(size: &Size, bench: &'a str, title: &'a str, verb: &str) -> Shap
     // Every run reads a pool's worth of other data before it starts, so cores set a limit too.
     let largest_mib = (size.cores * 1024).min(size.memory_mib / 4).min(128 << 10);
     let pools = ladder(128, 16, 1 << largest_mib.max(256).ilog2());
-    let relations = size.pick(20, 1000);
+    let relations = size.pick(20, if size.cores < 8 { 500 } else { 1000 });
     // A flush for each relation would hide what the pool costs. PostgreSQL makes one regardless.
     let durability = match bench {
         "drop" => "\ndurability = \"async\"",
