@@ -3,6 +3,7 @@
 mod files;
 mod fixture;
 mod folders;
+mod overview;
 
 use std::fs;
 
