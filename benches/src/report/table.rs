@@ -92,6 +92,7 @@ fn describe(workload: &str, settings: &Settings) -> String {
         (settings.durability).map(|value| format!("durability {}", name_of(value))),
         Some(counted(settings.workers as u64, "worker")),
         Some(format!("depth {}", settings.depth)),
+        (settings.memory_limit_bytes).map(|bytes| format!("memory limit {}", format_size(bytes))),
         (settings.load).map(|share| format!("load {:.0}%", share * 100.0)),
         (settings.checkpoints).then(|| "amid checkpoints".to_owned()),
     ];

@@ -16,7 +16,7 @@ const NAMES: [&str; 3] = ["runs.csv", "series.csv", "histograms.csv"];
 const KEYS: [&str; 2] = ["cell", "round"];
 const OUTCOME: [&str; 4] = ["seed", "status", "message", "wall_seconds"];
 /// What a run was, beside what it measured.
-const CIRCUMSTANCES: [&str; 15] = [
+const CIRCUMSTANCES: [&str; 18] = [
     "settled",
     "rate.reached",
     "hardware_scope",
@@ -24,6 +24,9 @@ const CIRCUMSTANCES: [&str; 15] = [
     "settings.workers",
     "settings.depth",
     "settings.pool_bytes",
+    "settings.memory_limit_bytes",
+    "settings.store",
+    "settings.store_version",
     "granted.io",
     "granted.direct",
     "granted.poll",

@@ -87,6 +87,17 @@ fn procedure(source: &Source) -> Vec<String> {
         };
     }
     sentences.push(outcome + ".");
+    let peers = distinct(sound.iter().filter_map(|run| {
+        let text = |key| run.field(key)?.as_str();
+        Some(format!(
+            "{} ({})",
+            text("settings.store")?,
+            text("settings.store_version")?
+        ))
+    }));
+    if !peers.is_empty() {
+        sentences.push(format!("The other stores were {}.", peers.join(", ")));
+    }
     let paced = sound.iter().filter(|run| {
         number(run, "settings.rate")
             .or(number(run, "settings.load"))

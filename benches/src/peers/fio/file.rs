@@ -5,6 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -100,6 +101,11 @@ impl DataFile {
 
     pub fn mark_written(&self, bytes: u64) -> Result<()> {
         self.change(|file| file.write_all_at(&[&MAGIC[..], &bytes.to_le_bytes()].concat(), 0))
+    }
+
+    /// One by which this process reaches it, even if it has no name.
+    pub fn own_path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
     }
 
     /// For a child process.

@@ -146,7 +146,7 @@ impl Recipe for FioRecipe {
         self.job.pattern != Pattern::Append
     }
 
-    fn measure(&self, _volume: &mut Volume) -> Result<Measurement> {
+    fn measure(&self, volume: &mut Volume) -> Result<Measurement> {
         if let Some(why) = StoreName::Fio.missing() {
             return Err(Failure::Run(why));
         }
@@ -159,6 +159,7 @@ impl Recipe for FioRecipe {
             filling.run(&file, &filling.settings(Tuning::Plain))?;
             file.mark_written(bytes)?;
         }
+        volume.enter_limit_for_peer(&file.own_path())?;
         match self.attempt(&file, Tuning::Registered) {
             // The limit on locked memory is often too low for the buffers.
             Err(Failure::Run(cause)) if self.job.pattern != Pattern::Flushes => {

@@ -173,10 +173,7 @@ batch = [1, 16]
         names.push(name);
     }
     // The engine's other memory counts against the limit too.
-    let (limit, pool) = (
-        quoted(limit_mib),
-        quoted(size.pick(4, limit_mib * 7 / 8 - 24)),
-    );
+    let (limit, pool) = (quoted(limit_mib), quoted(size.pick(4, limit_mib * 4 / 5)));
     // A peer's cache fills only by its own misses.
     let timing = size.timing_after(2000);
     let beyond = format!(

@@ -12,6 +12,7 @@ use super::Cell;
 use super::needs::{Needs, Work};
 use crate::benchmark::Benchmark;
 use crate::failure::{Failure, Result};
+use crate::limit;
 use crate::profile::Choice;
 use crate::results::Labels;
 use crate::sweep::file::setting::{self, BENCH, PATH, Setting, Settings};
@@ -146,7 +147,11 @@ impl Maker {
         settings.retain(|name, _| given.contains_key(name) || name != "seed" && !is_ignored(name));
         let has_bystander = matches!(kind, Kind::Drop | Kind::Truncate | Kind::Recovery);
         let is_shaping = |name: &str| {
-            SHAPING.contains(&name) || has_bystander && SHAPING_BYSTANDER.contains(&name)
+            // A peer may lay its data out for the memory that it has.
+            let is_limit = name == "memory-limit" && !work.uses_engine;
+            SHAPING.contains(&name)
+                || is_limit
+                || has_bystander && SHAPING_BYSTANDER.contains(&name)
         };
         values.retain(|name, _| is_shaping(name) && !is_ignored(name));
 
@@ -167,7 +172,7 @@ impl Maker {
             settings,
             dataset: is_shared.then(|| format!("{family} {values:?} {places:?}")),
             places,
-            lack: missing,
+            lack: missing.or_else(|| given.get("memory-limit").and_then(|_| limit::unavailable())),
             profile,
             needs,
         })
