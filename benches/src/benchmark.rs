@@ -131,7 +131,7 @@ impl Benchmark {
         };
         report.settings.profile = self.profile.as_ref().map(|it| it.name().to_owned());
         if !self.recipe.uses_engine() {
-            report.leave_out_engine();
+            report.leave_out_engine(self.recipe.parameters().pool_bytes);
         }
         Ok(report)
     }

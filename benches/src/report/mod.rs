@@ -36,7 +36,7 @@ const EXTERNAL: &str = "external";
 
 impl Report {
     /// For a store outside the engine, of whose memory and I/O nothing is known.
-    pub(crate) fn leave_out_engine(&mut self) {
+    pub(crate) fn leave_out_engine(&mut self, own_pool_bytes: Option<u64>) {
         self.granted = Granted {
             io: EXTERNAL.to_owned(),
             memory: EXTERNAL.to_owned(),
@@ -56,7 +56,7 @@ impl Report {
             settings.pool_bytes,
             settings.page_size_bytes,
             settings.cleaners,
-        ) = (0, 0, None);
+        ) = (own_pool_bytes.unwrap_or(0), 0, None);
         for name in [
             &mut settings.io,
             &mut settings.poll,

@@ -27,25 +27,32 @@ fn worker_counts(size: &Size) -> Vec<u64> {
 
 pub(super) fn device(size: &Size) -> Vec<File> {
     let pool_mib = size.pick(4, size.share_mib(64, 4 << 10));
-    let (pool, data) = (quoted(pool_mib), quoted(pool_mib * size.pick(2, 8)));
+    let data_mib = pool_mib * size.pick(2, 8);
+    let (pool, data) = (quoted(pool_mib), quoted(data_mib));
     let timing = size.fixed_timing();
     // Beyond that, a drive's queues are full anyway.
     let workers = size.pick(1, (size.cores / 2).clamp(1, 8));
     let fio = "fio = { store = \"fio\" }\n\n[baseline]\nstore = \"fio\"";
-    let random = |bench| {
+    let records = (data_mib << 20) / KEY_BYTES;
+    let lookup = format!(
+        "\"nearpage lookup\" = {{ bench = \"lookup\", records = {records}, pool = {pool} }}\n"
+    );
+    let random = |bench, more: &str| {
         format!(
             r#"metric = "misses_per_sec"
 
 [base]
 {bench}
-data = {data}
 workers = {workers}
 depth = {IN_FLIGHT}
 {timing}
 
 [vary.store]
-nearpage = {{ pool = {pool} }}
-{fio}
+nearpage = {{ data = {data}, pool = {pool} }}
+{more}fio = {{ store = "fio", data = {data} }}
+
+[baseline]
+store = "fio"
 "#
         )
     };
@@ -99,9 +106,9 @@ nearpage = {{ pool = {pool} }}
         size.file(
             "device-read",
             "Random reads beyond the pool",
-            "page-read at depth 64 on more data than the pool holds, against fio's random reads. \
-             Only misses count, so a hit in the pool gains nothing.",
-            &random("bench = \"page-read\""),
+            "page-read and lookup at depth 64 on more data than the pool holds, against fio's random \
+             reads. Only misses count, so a hit in the pool gains nothing.",
+            &random("bench = \"page-read\"", &lookup),
         ),
         size.file(
             "device-write",
@@ -109,7 +116,7 @@ nearpage = {{ pool = {pool} }}
             "Unlogged page-write at depth 64 on more data than the pool holds, against fio's even \
              mix of random reads and writes. Only misses count: each reads a page, and evicts a \
              dirty one.",
-            &random("bench = \"page-write\"\ndurability = \"off\""),
+            &random("bench = \"page-write\"\ndurability = \"off\"", ""),
         ),
         size.file(
             "device-scan",

@@ -52,7 +52,8 @@ impl Host {
         }
         let (needs, volume) = (&cell.needs, &cell.needs.volume);
         if !needs.uses_engine {
-            return Ok(());
+            let wanted = needs.peer_pool_bytes.unwrap_or(0);
+            return fit("the pool needs", wanted, self.memory_bytes);
         }
         if let (Driver::Sync, Polling::Completions | Polling::Submissions | Polling::Both)
         | (Driver::Vfio, Polling::Submissions | Polling::Both) = (volume.io, volume.polling)
@@ -107,14 +108,22 @@ impl Host {
         let of_host = self
             .memory_bytes
             .map(|bytes| bytes.saturating_add(outside.min(pool)));
-        match of_host.into_iter().chain(memory_of(&shape)).min() {
-            Some(room) if wanted > room => Err(format!(
-                "{what} {} of memory, and {} is available",
-                format_size(wanted),
-                format_size(room)
-            )),
-            _ => Ok(()),
-        }
+        fit(
+            what,
+            wanted,
+            of_host.into_iter().chain(memory_of(&shape)).min(),
+        )
+    }
+}
+
+fn fit(what: &str, wanted: u64, room: Option<u64>) -> std::result::Result<(), String> {
+    match room {
+        Some(room) if wanted > room => Err(format!(
+            "{what} {} of memory, and {} is available",
+            format_size(wanted),
+            format_size(room)
+        )),
+        _ => Ok(()),
     }
 }
 

@@ -34,6 +34,8 @@ const SHAPING: [&str; 9] = [
 ];
 /// Those that do so as well where a bystander fills what the victims leave of the pool.
 const SHAPING_BYSTANDER: [&str; 2] = ["pool", "relations"];
+/// It fits in any memory limit that a peer does.
+const STAND_IN_POOL: &str = "4MiB";
 const SMOKE_OPERATIONS: u64 = 1000;
 
 /// Makes the cells of one file.
@@ -123,6 +125,7 @@ impl Maker {
             .is_some_and(|(cause, why)| cause.to_string() == *why);
         if is_unbuilt {
             values.remove("store");
+            values.insert("pool".to_owned(), STAND_IN_POOL.to_owned());
             examined = self.examine(kind, &values);
         }
         let (work, volume) = examined.map_err(|cause| {

@@ -53,6 +53,8 @@ impl Work {
 pub(in crate::sweep) struct Needs {
     pub volume: VolumeSettings,
     pub uses_engine: bool,
+    /// That of a peer, if it has one.
+    pub peer_pool_bytes: Option<u64>,
     /// Roughly. It is 0 for a trace, whose pages are not counted.
     pub data_bytes: u64,
     /// The window and a fixed warm-up, which no machine can shorten.
@@ -64,6 +66,7 @@ pub(in crate::sweep) struct Needs {
 impl Needs {
     pub(super) fn new(kind: Kind, work: &Work, volume: VolumeSettings) -> Self {
         let (plan, parameters) = (&work.plan, &work.parameters);
+        let pool_bytes = parameters.pool_bytes.unwrap_or(volume.pool_bytes);
         let record_bytes = if kind == Kind::Lookup {
             KEY_BYTES
         } else {
@@ -73,7 +76,7 @@ impl Needs {
             .or(parameters.scale.map(|scale| scale * SCALE_BYTES))
             .or(parameters.records.map(|records| records * record_bytes))
             // Around the relations that go, the pool is filled with other data.
-            .or(parameters.relations.map(|_| volume.pool_bytes))
+            .or(parameters.relations.map(|_| pool_bytes))
             .unwrap_or(0);
         let longest_warmup = plan.warmup.longest(plan.duration).as_secs_f64();
         let (fixed_warmup, auto_warmup) = match plan.warmup {
@@ -91,11 +94,12 @@ impl Needs {
             Start::Cold => RANDOM_READ_BYTES_PER_SECOND,
             _ => READ_BYTES_PER_SECOND,
         };
-        let pool_seconds = volume.pool_bytes as f64 / MAP_BYTES_PER_SECOND
-            + volume.pool_bytes.min(data_bytes) as f64 / warming_speed;
+        let pool_seconds = pool_bytes as f64 / MAP_BYTES_PER_SECOND
+            + pool_bytes.min(data_bytes) as f64 / warming_speed;
         let timed = plan.duration.into_iter().chain(plan.calibration());
         Self {
             uses_engine: work.uses_engine,
+            peer_pool_bytes: parameters.pool_bytes,
             data_bytes,
             timed_seconds: fixed_warmup + timed.sum::<Duration>().as_secs_f64(),
             guessed_seconds: START_SECONDS + pool_seconds + auto_warmup + untimed_window,
