@@ -16,7 +16,7 @@ pub(super) const PAGE_BYTES: u64 = 8192;
 const BARE_BYTES: u64 = 128 << 20;
 /// For every start. Nothing runs in the background but what writes pages and the log, and nothing
 /// is logged for replicas. A client is one process, as a worker is one thread.
-const ALWAYS: [&str; 11] = [
+const ALWAYS: [&str; 12] = [
     "autovacuum=off",
     "checkpoint_timeout=1d",
     "min_wal_size=2GB",
@@ -25,6 +25,7 @@ const ALWAYS: [&str; 11] = [
     "max_wal_senders=0",
     "max_parallel_workers_per_gather=0",
     "jit=off",
+    "recovery_init_sync_method=syncfs",
     "io_max_combine_limit=1MB",
     "io_combine_limit=1MB",
     "effective_io_concurrency=64",
@@ -136,7 +137,8 @@ impl Cluster {
         ];
         self.settings.extend(ALWAYS.map(str::to_owned));
         match self.restart() {
-            Err(Failure::Run(message)) if message.contains("io_uring") => {
+            // The build or the kernel may lack it, or its rings may take too many descriptors.
+            Err(Failure::Run(_)) => {
                 "io_method=worker".clone_into(&mut self.settings[0]);
                 self.restart()
             }
