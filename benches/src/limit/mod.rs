@@ -61,6 +61,10 @@ impl Limit {
         })
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     /// Limits this process and those that it starts from now on, unless that has been done.
     ///
     /// Nobody may have the files and folders of `data` mapped. `spared_bytes` of the process's

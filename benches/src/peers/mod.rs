@@ -39,8 +39,8 @@ impl StoreName {
         match self {
             Self::Nearpage => None,
             Self::Lmdb => (!cfg!(feature = "lmdb")).then(|| self.not_built("LMDB")),
-            Self::Redb => Some(self.not_built("redb")),
-            Self::Rocksdb => Some(self.not_built("RocksDB")),
+            Self::Redb => (!cfg!(feature = "redb")).then(|| self.not_built("redb")),
+            Self::Rocksdb => (!cfg!(feature = "rocksdb")).then(|| self.not_built("RocksDB")),
             Self::Fio => (find_program("fio").is_none())
                 .then(|| "fio is not on PATH\n  fix: install the package fio".to_owned()),
             Self::Postgres => postgres::missing(),
@@ -53,9 +53,16 @@ impl StoreName {
         match self {
             Self::Nearpage => kind.recipe_on_engine(options),
             #[cfg(feature = "lmdb")]
-            Self::Lmdb => kind.recipe_on::<crate::store::Lmdb>(options),
-            Self::Postgres => Ok(Box::new(postgres::PostgresRecipe::take(kind, options)?)),
+            Self::Lmdb => crate::store::peer::recipe::<crate::store::peer::Lmdb>(kind, options),
+            #[cfg(feature = "redb")]
+            Self::Redb => crate::store::peer::recipe::<crate::store::peer::Redb>(kind, options),
+            #[cfg(feature = "rocksdb")]
+            Self::Rocksdb => {
+                crate::store::peer::recipe::<crate::store::peer::RocksDb>(kind, options)
+            }
             Self::Fio => Ok(Box::new(fio::FioRecipe::take(kind, options)?)),
+            Self::Postgres => Ok(Box::new(postgres::PostgresRecipe::take(kind, options)?)),
+            #[allow(unreachable_patterns, reason = "a build may have every peer")]
             _ => Err(Failure::Usage(self.missing().unwrap_or_default())),
         }
     }

@@ -222,7 +222,7 @@ impl Settings {
             checkpoints: plan.checkpoints,
             cold: plan.start == Start::Cold,
             prewarm: plan.start == Start::Prewarmed,
-            fresh: volume.is_fresh,
+            fresh: volume.is_fresh || parameters.is_store_fresh,
             seed: plan.seed,
             io: volume.io.to_string(),
             poll: volume.polling.to_string(),

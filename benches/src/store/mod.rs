@@ -2,21 +2,21 @@
 //! [`Benchmark::with_store`](crate::benchmark::Benchmark::with_store): it then gets the same loops,
 //! checks and report as the B+tree. `examples/hash_index` does that.
 
-#[cfg(feature = "lmdb")]
-mod lmdb;
+#[cfg(any(feature = "lmdb", feature = "redb", feature = "rocksdb"))]
+pub(crate) mod peer;
 mod session;
 mod setup;
+mod temporary;
 mod tree;
 
 use nearpage::{Error, Result};
 
-#[cfg(feature = "lmdb")]
-pub(crate) use self::lmdb::Lmdb;
 pub use self::session::Session;
 pub use self::setup::Setup;
 pub(crate) use self::setup::{Entries, Opened, Records, Site};
 pub(crate) use self::tree::Tree;
 use crate::failure;
+use crate::harness::Share;
 
 /// A map from bytes to bytes that all workers share.
 ///
@@ -31,6 +31,9 @@ pub trait Store: Sized + Sync + 'static {
     /// engine's options and counters then do not apply.
     const USES_ENGINE: bool = true;
 
+    /// True if [`Setup::path`] is to be a folder.
+    const USES_FOLDER: bool = false;
+
     /// What each worker keeps for itself, such as a read transaction; often `()`.
     type Local;
 
@@ -39,6 +42,11 @@ pub trait Store: Sized + Sync + 'static {
 
     /// Called on a worker's thread before its operations.
     fn local(&self) -> Result<Self::Local>;
+
+    /// Called once on each worker's thread, off the clock, to fill its share of a cache of your own.
+    fn warm(&self, _share: Share) -> failure::Result<()> {
+        Ok(())
+    }
 
     /// Replaces the contents of `value` with the value of `key`. False if there is none.
     fn get(
@@ -96,6 +104,12 @@ pub trait Store: Sized + Sync + 'static {
         _visit: impl FnMut(&[u8], &[u8]),
     ) -> impl Future<Output = Result<()>> {
         async { Err(unsupported::<Self>("scan")) }
+    }
+
+    /// Makes every write so far durable. With `--durability async` it ends each pass, on the clock.
+    /// The engine's log is flushed anyway.
+    fn sync(&self) -> Result<()> {
+        Ok(())
     }
 }
 

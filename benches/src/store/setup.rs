@@ -2,22 +2,26 @@
 
 use std::cell::RefCell;
 use std::fmt::Debug;
+use std::mem;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use nearpage::{Engine, Relation, Strategy};
-use tempfile::TempPath;
 
 use super::Store;
+use super::temporary::Temporary;
 use crate::command::Options;
 use crate::durability::Durability;
 use crate::failure::{Failure, Result};
-use crate::interrupt::{self, RemoveOnExit};
+use crate::interrupt;
 use crate::progress;
-use crate::volume::{OWN_PREFIX, Volume, temporary_file};
+use crate::volume::{OWN_PREFIX, Volume};
 use crate::workloads::{Parameters, kept::Kept};
 
 /// Records loaded between two looks at Ctrl-C.
 const STEP_RECORDS: u64 = 4096;
+/// Where the kernel does not tell.
+const ASSUMED_ROOM_BYTES: u64 = 1 << 30;
 
 /// Keys with their values.
 pub(crate) type Entries<'a> = Box<dyn Iterator<Item = (Vec<u8>, Vec<u8>)> + 'a>;
@@ -35,6 +39,11 @@ pub(crate) trait Records: Debug {
     /// Of a key and its value.
     fn record_bytes(&self) -> u64;
 
+    /// Whether the run reads ranges of them.
+    fn is_scanned(&self) -> bool {
+        false
+    }
+
     /// In the order of their keys.
     fn sorted(&self) -> Result<Entries<'_>>;
 }
@@ -50,6 +59,10 @@ pub(crate) struct Site {
     strategy: Option<Strategy>,
     /// `None` if the run only reads.
     pub durability: Option<Durability>,
+    /// Only for a store outside the engine.
+    is_fresh: bool,
+    /// The version and the settings, once the store has told them.
+    description: OnceLock<(String, String)>,
 }
 
 /// A store that is ready for its workers.
@@ -57,7 +70,7 @@ pub(crate) struct Opened<S> {
     pub store: S,
     /// Those to warm.
     pub relations: Vec<Relation>,
-    _temporary: Option<(TempPath, RemoveOnExit)>,
+    _temporary: Option<Temporary>,
 }
 
 impl Site {
@@ -74,11 +87,17 @@ impl Site {
             path: (!S::USES_ENGINE).then(|| options.path.pop()).flatten(),
             strategy: S::USES_ENGINE.then(|| options.strategy.take().unwrap_or(Strategy::Random)),
             durability: writes.then(|| options.durability.take().unwrap_or_default()),
+            is_fresh: !S::USES_ENGINE && mem::take(&mut options.fresh),
+            description: OnceLock::new(),
         })
     }
 
     pub fn parameters(&self) -> Parameters {
+        let (store_version, store_settings) = self.description.get().cloned().unzip();
         Parameters {
+            store_version,
+            store_settings,
+            is_store_fresh: self.is_fresh,
             store: Some(self.name),
             store_path: self.path.as_ref().map(|path| path.display().to_string()),
             strategy: self.strategy,
@@ -95,26 +114,28 @@ impl Site {
         };
         if let Some(path) = self.path.as_deref().filter(is_special) {
             return Err(Failure::Usage(format!(
-                "the store {} cannot use the device {path:?}\n  fix: pass a file as its --path",
-                S::NAME
+                "the store {} cannot use the device {path:?}\n  fix: pass a {} as its --path",
+                S::NAME,
+                if S::USES_FOLDER { "folder" } else { "file" }
             )));
         }
         let family = format!("{}.{}", records.family(), S::NAME);
         let kept = Kept::find(volume, &family, &records.variant(), &[""], self.durability);
-        let temporary = (!self.uses_engine && self.path.is_none()).then(temporary_file);
-        let temporary = temporary.transpose()?.map(|path| {
-            let removal = RemoveOnExit::new(&path);
-            (path, removal)
-        });
+        let temporary = (!self.uses_engine && self.path.is_none())
+            .then(|| Temporary::new(S::USES_FOLDER))
+            .transpose()?;
         let setup = Setup {
             site: self,
             volume,
             kept: &kept,
             records,
-            path: (self.path.as_deref()).or(temporary.as_ref().map(|(path, _)| &**path)),
+            path: (self.path.as_deref()).or(temporary.as_ref().map(Temporary::path)),
             relation: RefCell::default(),
         };
         let store = kept.settle(S::open(&setup))?;
+        if !self.uses_engine {
+            setup.enter_limit()?;
+        }
         Ok(Opened {
             store,
             relations: setup.relation.take().into_iter().collect(),
@@ -159,7 +180,7 @@ impl Setup<'_> {
         Ok(relation)
     }
 
-    /// For a store outside the engine: its `--path`, or else an empty temporary file.
+    /// For a store outside the engine: its `--path`, or else an empty temporary file or folder.
     pub fn path(&self) -> Result<&Path> {
         self.path.ok_or_else(|| self.misused("path"))
     }
@@ -173,6 +194,44 @@ impl Setup<'_> {
     /// How many records there are to load.
     pub fn count(&self) -> u64 {
         self.records.count()
+    }
+
+    /// The size of a key and its value.
+    pub fn record_bytes(&self) -> u64 {
+        self.records.record_bytes()
+    }
+
+    /// Whether the run calls [`Store::scan`].
+    pub fn is_scanned(&self) -> bool {
+        self.records.is_scanned()
+    }
+
+    /// For a store outside the engine: whether `count` records of this [`name`](Self::name) from an
+    /// earlier run will do. A load that was cut short has left too few, and `--fresh` wants none.
+    pub fn may_reuse(&self, count: u64) -> bool {
+        count >= self.count() && !self.site.is_fresh
+    }
+
+    /// The memory that the run can have: what is free, or its `--memory-limit` if that is less.
+    pub fn room_bytes(&self) -> u64 {
+        let free = nearpage_numa::available_memory_bytes();
+        let bounds = free.into_iter().chain(self.volume.limit_bytes());
+        bounds.min().unwrap_or(ASSUMED_ROOM_BYTES)
+    }
+
+    /// For a store outside the engine: drops its files from the page cache and starts the
+    /// `--memory-limit`, if there is one. Returns the memory that is left.
+    ///
+    /// Call it after the load, with no file mapped, and before filling a cache. Otherwise it is
+    /// called when [`Store::open`] returns.
+    pub fn enter_limit(&self) -> Result<u64> {
+        self.volume.enter_limit_for_peer(self.path()?)?;
+        Ok(self.room_bytes())
+    }
+
+    /// Gives the report its `store_version` and `store_settings`.
+    pub fn describe(&self, version: String, settings: String) {
+        self.site.description.get_or_init(|| (version, settings));
     }
 
     /// The keys with their values, in rising order. After Ctrl-C they end early, and so does the run.

@@ -90,6 +90,10 @@ impl Volume {
         &self.meter
     }
 
+    pub(crate) fn limit_bytes(&self) -> Option<u64> {
+        self.limit.as_ref().map(Limit::bytes)
+    }
+
     /// Puts the run under its `--memory-limit`, if it has one and is not yet. The harness does this.
     pub(crate) fn enter_limit(&self) -> Result<()> {
         (self.limit.as_ref()).map_or(Ok(()), |limit| limit.enter(&self.paths, 0))

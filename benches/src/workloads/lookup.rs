@@ -125,6 +125,7 @@ impl<S: Store> Workload for Lookup<'_, S> {
     }
 
     fn prepare(&self, lane: &Lane<'_>) -> Result<()> {
+        self.opened.store.warm(lane.share())?;
         kept::warm(self.engine, lane, &self.opened.relations)
     }
 

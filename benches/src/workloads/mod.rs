@@ -91,6 +91,8 @@ pub struct Parameters {
     pub store_settings: Option<String>,
     /// The pool of a peer that has one.
     pub pool_bytes: Option<u64>,
+    /// Whether a store outside the engine loads its data anew.
+    pub is_store_fresh: bool,
     /// The file of a store outside the engine.
     pub store_path: Option<String>,
     /// The letter or the file of a YCSB workload.

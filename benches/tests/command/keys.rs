@@ -1,7 +1,5 @@
 //! `lookup` and `copy`.
 
-use std::fs;
-
 use crate::support::{BRIEFLY, Folder, count};
 
 const LOOKUP: &str = "lookup --records 20000";
@@ -57,24 +55,5 @@ fn without_its_feature_lmdb_is_refused_with_the_fix() {
     let folder = Folder::new();
     let message = folder.refusal(2, "lookup --store lmdb --path db");
     assert!(message.contains("--features lmdb"), "{message}");
-    assert!(!fs::exists(folder.path("db")).unwrap());
-}
-
-#[test]
-#[cfg(feature = "lmdb")]
-fn lmdb_runs_what_only_reads_and_refuses_the_rest() {
-    let folder = Folder::new();
-    let lmdb = "--store lmdb --records 2000 --operations 800 --workers 2";
-    for run in ["lookup", "lookup --batch 4", "ycsb --workload c"] {
-        let report = folder.report(&format!("{run} {lmdb} --path db --pool 1GiB"));
-        assert_eq!(report["granted"]["io"], "external");
-        assert_eq!(report["ignored_options"][0], "--pool");
-    }
-    let message = folder.refusal(2, &format!("ycsb --workload a {lmdb}"));
-    assert!(message.contains("no insert or update"), "{message}");
-    assert_eq!(folder.files(), ["db"]);
-
-    fs::write(folder.path("notes"), [7; 20_000]).unwrap();
-    folder.refusal(1, &format!("lookup {lmdb} --path notes"));
-    assert_eq!(fs::read(folder.path("notes")).unwrap(), [7; 20_000]);
+    assert!(!std::fs::exists(folder.path("db")).unwrap());
 }

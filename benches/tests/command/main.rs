@@ -8,9 +8,12 @@ mod experiments;
 mod fio;
 mod inspect;
 mod interrupts;
+#[cfg(any(feature = "lmdb", feature = "redb", feature = "rocksdb"))]
+mod key_value_peers;
 mod keys;
 mod kills;
 mod measuring;
+mod memory_limit;
 mod output;
 mod paths;
 mod peers;

@@ -16,6 +16,7 @@ use self::record::Key;
 use super::span::{Quota, Span};
 use super::{Parameters, Recipe, kept};
 use crate::command::Options;
+use crate::durability::Durability;
 use crate::failure::{Failure, Result};
 use crate::harness::{self, Lane, Measurement, Plan, Workload};
 use crate::interrupt;
@@ -145,6 +146,10 @@ impl Records for YcsbRecipe {
         (self.mix.key(0).bytes().len() + self.mix.value_bytes()) as u64
     }
 
+    fn is_scanned(&self) -> bool {
+        self.mix.has(Request::Scan)
+    }
+
     fn sorted(&self) -> Result<Entries<'_>> {
         let mut keys = Vec::new();
         keys.try_reserve_exact(self.records as usize).map_err(|_| {
@@ -180,6 +185,7 @@ impl<S: Store> Workload for Ycsb<'_, S> {
     }
 
     fn prepare(&self, lane: &Lane<'_>) -> Result<()> {
+        self.opened.store.warm(lane.share())?;
         kept::warm(self.engine, lane, &self.opened.relations)
     }
 
@@ -196,6 +202,9 @@ impl<S: Store> Workload for Ycsb<'_, S> {
 
     fn after_pass(&self) -> Result<()> {
         let durability = self.recipe.site.durability;
+        if durability == Some(Durability::Async) {
+            self.opened.store.sync()?;
+        }
         Ok(durability.map_or(Ok(()), |it| it.catch_up(self.engine))?)
     }
 
