@@ -2,7 +2,8 @@
 //! [`Benchmark::with_store`](crate::benchmark::Benchmark::with_store): it then gets the same loops,
 //! checks and report as the B+tree. `examples/hash_index` does that.
 
-#[cfg(any(feature = "lmdb", feature = "redb", feature = "rocksdb"))]
+#[cfg(any(test, feature = "lmdb", feature = "redb", feature = "rocksdb"))]
+#[cfg_attr(not(feature = "peers"), allow(dead_code))]
 pub(crate) mod peer;
 mod session;
 mod setup;

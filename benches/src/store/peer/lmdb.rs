@@ -11,8 +11,8 @@ use heed::{Database, Env, EnvFlags, EnvOpenOptions, PutFlags, RoTxn, WithTls};
 use nearpage::{Error, Result};
 
 use super::combiner::Combiner;
-use super::single_writer::{LOAD_STEP_BYTES, Snapshot, Write, claim_file, prefetch};
-use super::{FOREIGN, Fallible, explain, overwrite};
+use super::single_writer::{LOAD_STEP_BYTES, Snapshot, Write, open_file, prefetch};
+use super::{FOREIGN, Fallible, claim, explain, overwrite};
 use crate::durability::Durability;
 use crate::store::{Session, Setup, Store};
 use crate::volume::OWN_PREFIX;
@@ -107,7 +107,7 @@ impl Store for Lmdb {
 
 impl Lmdb {
     fn open_file(path: &Path, setup: &Setup<'_>) -> Fallible<Self> {
-        let file = claim_file(path)?;
+        let file = claim(open_file(path)?)?;
         if !holds_records(path, &file, setup)? {
             file.set_len(0)?;
             load(path, setup)?;

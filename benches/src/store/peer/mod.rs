@@ -3,7 +3,6 @@
 //! Each opens its data twice. The first time it checks whose the data is, and loads it with little
 //! memory. The second time it is under the memory limit, and has the settings for the run.
 
-#[cfg_attr(not(feature = "peers"), allow(dead_code))]
 mod combiner;
 #[cfg(feature = "lmdb")]
 mod lmdb;
@@ -32,6 +31,7 @@ use crate::workloads::{Kind, Recipe};
 type Fallible<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 const FOREIGN: &str = "it has data that nearpage bench did not make";
+const IN_USE: &str = "another run is using it";
 
 /// A peer's calls block, so a worker's other tasks would never run. `--depth` is left over.
 pub(crate) fn recipe<S: Store>(kind: Kind, options: &mut Options) -> Result<Box<dyn Recipe>> {
@@ -54,7 +54,7 @@ fn explain<T>(title: &str, path: &Path, opened: Fallible<T>) -> Result<T> {
 
 /// Keeps other runs out for as long as the file or folder is open.
 fn claim(file: File) -> Fallible<File> {
-    file.try_lock().map_err(|_| "another run is using it")?;
+    file.try_lock().map_err(|_| IN_USE)?;
     Ok(file)
 }
 

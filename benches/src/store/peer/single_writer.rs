@@ -2,11 +2,12 @@
 
 use std::cell::{RefCell, RefMut};
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use super::Fallible;
 use super::combiner::Combiner;
-use super::{Fallible, claim};
 use crate::interrupt;
 
 /// What a load writes in one transaction, which the store holds in memory.
@@ -58,10 +59,10 @@ impl<T> Snapshot<T> {
     }
 }
 
-pub(super) fn claim_file(path: &Path) -> Fallible<File> {
+pub(super) fn open_file(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     options.read(true).write(true).create(true).truncate(false);
-    claim(options.open(path)?)
+    options.open(path)
 }
 
 /// Brings the start of a file into the page cache, far faster than the store's own reads would.

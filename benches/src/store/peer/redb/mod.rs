@@ -12,14 +12,14 @@ use nearpage::{Error, Result};
 use redb::backends::FileBackend;
 use redb::{
     Builder, CompactionMode, Database, ReadOnlyTable, ReadableDatabase, ReadableTable,
-    ReadableTableMetadata, TableDefinition, TableHandle,
+    ReadableTableMetadata, StorageBackend, TableDefinition, TableHandle,
 };
 use rustix::fs::{Advice, fadvise};
 
 use self::trial::Trial;
 use super::combiner::Combiner;
-use super::single_writer::{LOAD_STEP_BYTES, Snapshot, Write, claim_file, prefetch};
-use super::{FOREIGN, Fallible, explain, overwrite};
+use super::single_writer::{LOAD_STEP_BYTES, Snapshot, Write, open_file, prefetch};
+use super::{FOREIGN, Fallible, IN_USE, explain, overwrite};
 use crate::durability::Durability;
 use crate::store::{Session, Setup, Store};
 use crate::units::format_size;
@@ -112,13 +112,17 @@ impl Store for Redb {
 
 impl Redb {
     fn open_file(path: &Path, setup: &Setup<'_>) -> Fallible<Self> {
-        let file = claim_file(path)?;
+        let file = open_file(path)?;
+        // redb's own kind of lock, which the trial and the emptying would otherwise go without.
+        let claim = FileBackend::new(open_file(path)?);
+        if !claim.try_lock_range(Bound::Unbounded, Bound::Unbounded)? {
+            return Err(IN_USE.into());
+        }
         let is_loaded = holds_records(path, setup)?;
         if !is_loaded {
             file.set_len(0)?;
         }
-        // From here on redb locks the file itself.
-        file.unlock()?;
+        drop(claim);
         if !is_loaded {
             load(path, setup)?;
         }
