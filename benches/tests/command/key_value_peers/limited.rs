@@ -7,9 +7,9 @@ use super::PEERS;
 use crate::support::{Folder, stderr, stdout};
 
 /// Of records that each have a page or two to themselves, and are quick to load and check.
-const MIX: &str = "updateproportion=0\nfieldcount=1\nfieldlength=7000\nrecordcount=4000";
-const DATA_BYTES: u64 = 4000 * 7000;
-const LIMIT_BYTES: u64 = 20 << 20;
+const MIX: &str = "updateproportion=0\nfieldcount=1\nfieldlength=7000\nrecordcount=6000";
+const DATA_BYTES: u64 = 6000 * 7000;
+const LIMIT_BYTES: u64 = 28 << 20;
 
 /// What a run and its threads fetched from the device. A shell's count includes its children's.
 fn device_bytes(folder: &Folder, arguments: &str) -> u64 {
@@ -32,7 +32,7 @@ fn a_limited_peer_reads_from_the_device_what_it_has_just_loaded() {
     for peer in PEERS {
         let folder = Folder::new();
         fs::write(folder.path("mix"), MIX).unwrap();
-        let run = format!("ycsb --workload mix --store {peer} --workers 8 --operations 12000");
+        let run = format!("ycsb --workload mix --store {peer} --workers 8 --operations 16000");
         let bytes = device_bytes(&folder, &format!("{run} --memory-limit {LIMIT_BYTES}"));
         // With no limit in force nothing would be read twice.
         assert!(bytes > DATA_BYTES * 3 / 2, "{peer} read {bytes}");
