@@ -10,6 +10,8 @@ use crate::scene::{Kind, Scene, Way, take_turn};
 
 /// So few that the log's buffer holds all their changes, and no other thread has a say.
 const OPERATIONS: usize = 4096;
+/// The first few accesses to a page cost more, as they raise its standing in the pool.
+const WARMING_TURNS: usize = 4;
 
 pub fn run(name: &str, scene: &mut dyn Scene) -> Result<()> {
     let mut random = Rng::with_seed(1);
@@ -17,10 +19,14 @@ pub fn run(name: &str, scene: &mut dyn Scene) -> Result<()> {
         if *kind == Kind::Bare {
             continue;
         }
-        let picks = scene.picks(&mut random, OPERATIONS);
-        take_turn(scene, way, &picks, |work| work())?;
-        scene.engine().sync()?;
-        let picks = scene.picks(&mut random, OPERATIONS);
+        let mut picks = scene.picks(&mut random, OPERATIONS);
+        for _ in 0..WARMING_TURNS {
+            take_turn(scene, way, &picks, |work| work())?;
+            scene.engine().sync()?;
+            if *kind == Kind::Missing {
+                picks = scene.picks(&mut random, OPERATIONS);
+            }
+        }
         let work = take_turn(scene, way, &picks, counted)?;
         println!("{name}.{way_name} {}", work.units);
     }

@@ -18,8 +18,11 @@ pub struct Scattered(Vec<Block>);
 
 impl Scattered {
     pub fn new(bytes: &[u8]) -> Self {
-        let spaced = |block: &[u8]| [Block(block.try_into().unwrap()), Block([0; BLOCK])];
-        Self(bytes.chunks(BLOCK).flat_map(spaced).collect())
+        let mut blocks = vec![Block([0; BLOCK]); 2 * bytes.len().div_ceil(BLOCK)];
+        for (block, bytes) in blocks.iter_mut().step_by(2).zip(bytes.chunks(BLOCK)) {
+            block.0.copy_from_slice(bytes);
+        }
+        Self(blocks)
     }
 
     pub fn segments(&mut self) -> Vec<Segment> {
@@ -32,12 +35,18 @@ impl Scattered {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        self.0.iter().step_by(2).flat_map(|block| block.0).collect()
+        let blocks = self.0.iter().step_by(2).map(|block| &block.0[..]);
+        blocks.collect::<Vec<_>>().concat()
     }
 }
 
 /// By tag, what each finished request's memory holds.
 pub type Results = BTreeMap<u64, io::Result<Vec<u8>>>;
+
+/// Joins whole buffers. Going byte by byte would take most of a test's time in the emulator.
+pub fn joined(buffers: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
+    Vec::from_iter(buffers).concat()
+}
 
 /// Panics if a request completes twice or under a strange tag.
 pub struct Lane {

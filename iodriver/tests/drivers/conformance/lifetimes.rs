@@ -7,7 +7,7 @@ use std::time::Duration;
 use nearpage_iodriver::{Blocking, Error, Wait};
 
 use super::Subject;
-use crate::support::lane::Lane;
+use crate::support::lane::{Lane, joined};
 use crate::support::{BLOCK, MIB, arenas, pattern};
 use crate::{assert_works, read_blocks};
 
@@ -30,7 +30,7 @@ pub fn dropping_a_queue_finishes_its_io(Subject { storage, .. }: &Subject) {
         }
     }
     seen.append(&mut lane.abandon());
-    assert!(seen.into_values().flatten().eq(bytes));
+    assert!(joined(seen.into_values()) == bytes);
 }
 
 pub fn a_thread_that_exits_finishes_its_writes(Subject { storage, .. }: &Subject) {
@@ -76,7 +76,7 @@ pub fn unreaped_reads_stall_nobody(Subject { storage, .. }: &Subject) {
         .expect("the other thread finishes unaided");
     other.join().unwrap();
     results.append(&mut idle.finish());
-    assert!(results.into_values().flat_map(Result::unwrap).eq(bytes));
+    assert!(joined(results.into_values().map(Result::unwrap)) == bytes);
 }
 
 pub fn threads_work_side_by_side_while_the_device_grows(Subject { storage, .. }: &Subject) {

@@ -7,7 +7,7 @@ use nearpage_iodriver::{Blocking, Error, Wait};
 
 use super::Subject;
 use crate::read_blocks;
-use crate::support::lane::{Lane, round_trip_through};
+use crate::support::lane::{Lane, joined, round_trip_through};
 use crate::support::{BLOCK, MIB, arenas, pattern};
 
 pub fn seeded_batches_agree_with_a_model(subject: &Subject) {
@@ -71,12 +71,7 @@ pub fn a_thousand_reads_pass_through_a_queue_of_four(subject: &Subject) {
     for block in 0..1000 {
         lane.read(0, block * BLOCK as u64, 1);
     }
-    assert!(
-        lane.finish()
-            .into_values()
-            .flat_map(Result::unwrap)
-            .eq(bytes)
-    );
+    assert!(joined(lane.finish().into_values().map(Result::unwrap)) == bytes);
 }
 
 pub fn polling_without_waiting_finds_every_completion(subject: &Subject) {
