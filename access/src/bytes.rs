@@ -143,6 +143,14 @@ impl Bytes for [u8] {
             None => into.fill(0),
         }
     }
+
+    #[inline]
+    fn append_to(&self, offset: usize, bytes: usize, out: &mut Vec<u8>) {
+        match self.get(offset..offset + bytes) {
+            Some(bytes) => out.extend_from_slice(bytes),
+            None => out.resize(out.len() + bytes, 0),
+        }
+    }
 }
 
 /// A page to edit: one in the pool, or an image that will be written to one.

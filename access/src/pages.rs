@@ -6,7 +6,7 @@
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use nearpage::{Change, Error, PageView, Relation, Result, Version, Worker};
+use nearpage::{Change, Error, Glimpse, PageView, Relation, Resident, Result, Version, Worker};
 
 /// Tries with lock coupling before a reader runs as a change.
 const MAX_TRIES: usize = 8;
@@ -160,7 +160,7 @@ impl Link {
         page: u64,
         mut look: impl FnMut(&PageView<'_>) -> T,
     ) -> Result<(T, Self)> {
-        let linked = |view: &PageView<'_>| (look(view), Self(Some((page, view.version()))));
+        let linked = |view: &PageView<'_>| (look(view), Self::from(page, view));
         let seen = pages.peek(relation, page, linked).await;
         // An error too, since a stale link can lead to a free page. A truncate cuts the length first
         // and outdates the pages after that, so a current link can lead past the end.
@@ -173,26 +173,19 @@ impl Link {
         seen
     }
 
+    /// The link from a page as it was seen.
+    #[inline(always)]
+    pub fn from(page: u64, view: &PageView<'_>) -> Self {
+        Self(Some((page, view.version())))
+    }
+
     /// As [`Self::follow`], if the page is resident and nothing is in the way. Hits take this path,
     /// since passing errors and futures around would cost them more than their search does.
     #[inline(always)]
-    pub fn try_follow<T>(
-        self,
-        worker: &Worker,
-        relation: &Relation,
-        page: u64,
-        look: impl FnOnce(&PageView<'_>) -> Option<T>,
-    ) -> Option<(T, Self)> {
-        let (seen, version) = worker.try_peek(
-            relation,
-            page,
-            #[inline(always)]
-            |view| (look(view), view.version()),
-        )?;
-        let holds =
-            (self.0).is_none_or(|(from, version)| worker.is_current(relation, from, version));
-        seen.filter(|_| holds)
-            .map(|seen| (seen, Self(Some((page, version)))))
+    pub fn try_follow<'r>(self, resident: &'r Resident<'_>, page: u64) -> Option<Glimpse<'r>> {
+        let glimpse = resident.glimpse(page)?;
+        let holds = (self.0).is_none_or(|(from, version)| resident.is_current(from, version));
+        holds.then_some(glimpse)
     }
 
     /// Uses the link's page, so that a long read of those behind it does not evict it.

@@ -73,7 +73,7 @@ pub use self::recovery::Recovery;
 pub use self::relation::{Relation, RelationOptions};
 pub use self::statistics::{Counters, Statistics, WorkerId};
 pub use self::stream::{Strategy, Stream};
-pub use self::worker::{PageView, Version, Worker};
+pub use self::worker::{Glimpse, PageView, Resident, Version, Worker};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

@@ -90,13 +90,15 @@ fn version_ends_with_a_write_an_undo_an_eviction_a_free_or_a_truncate() {
 }
 
 #[test]
-fn page_that_is_being_changed_is_neither_current_nor_glanced_at() {
+fn page_that_is_being_changed_is_neither_current_nor_glimpsed() {
     let (engine, relation, worker) = one_page();
     let ask = |seen: Version| {
         let other = engine.worker().unwrap();
+        other.peek(&relation, 1, |_| ()).unwrap_err();
+        let resident = other.resident(&relation).unwrap();
         (
-            other.is_current(&relation, 0, seen),
-            other.glance(&relation, 0, |_| ()),
+            other.is_current(&relation, 0, seen) || resident.is_current(0, seen),
+            resident.glimpse(0).is_some(),
         )
     };
     let seen = version(&worker, &relation);
@@ -110,20 +112,44 @@ fn page_that_is_being_changed_is_neither_current_nor_glanced_at() {
 }
 
 #[test]
-fn glance_shows_only_resident_pages_and_counts_no_access() {
+fn glimpse_shows_only_resident_pages_and_counts_once_confirmed() {
     let (engine, relation, worker) = one_page();
-    start(&worker, &relation);
-    let (before, mut seen) = (engine.statistics().total(), 0);
-    assert!(worker.glance(&relation, 0, |view| seen = view.u8(0)));
-    assert_eq!(
-        (seen, engine.statistics().total().hits),
-        (b'a', before.hits)
+    let (before, resident) = (
+        engine.statistics().total(),
+        worker.resident(&relation).unwrap(),
     );
+    let hits = || engine.statistics().total().hits - before.hits;
+    let page = resident.glimpse(0).unwrap();
+    assert_eq!(
+        (page.word(0), hits()),
+        (u64::from_le_bytes(*b"abcdefgh"), 0)
+    );
+    assert_eq!((page.confirm(), hits()), (true, 1));
     engine.evict(&relation).unwrap();
+    assert_eq!((page.confirm(), hits()), (false, 1));
     for page in [0, 1, u64::MAX] {
-        assert!(!worker.glance(&relation, page, |_| panic!("page {page} is not there")));
+        resident.prefetch_entry(page);
+        assert!(resident.glimpse(page).is_none(), "{page}");
     }
     assert_eq!(engine.statistics().total().reads, before.reads);
+}
+
+#[test]
+fn glimpse_is_not_confirmed_after_a_write_or_inside_a_closure() {
+    let (_engine, relation, worker) = one_page();
+    let resident = worker.resident(&relation).unwrap();
+    let page = resident.glimpse(0).unwrap();
+    let inside = |_: &[u8]| (page.confirm(), worker.resident(&relation).is_some());
+    assert_eq!(worker.read(&relation, 0, inside).unwrap(), (false, false));
+    assert!(page.confirm());
+    (worker.atomically(|change| overwrite(change, &relation))).unwrap();
+    assert!(!page.confirm());
+}
+
+#[test]
+fn relation_of_another_engine_has_no_resident_pages() {
+    let ((_ours, _, worker), (_theirs, foreign, _)) = (one_page(), one_page());
+    assert!(worker.resident(&foreign).is_none());
 }
 
 #[test]
@@ -219,21 +245,15 @@ fn copy_within_overlaps_either_way_and_is_undone_if_it_does_not_fit() {
 }
 
 #[test]
-fn try_peek_serves_hits_and_starts_no_read() {
-    let (engine, relation, worker) = one_page();
-    let first_word = |page: u64| worker.try_peek(&relation, page, |view| view.word(0));
-    assert_eq!(first_word(0), Some(u64::from_le_bytes(*b"abcdefgh")));
-    assert_eq!(first_word(u64::MAX), None);
+fn word_past_the_payload_is_an_overrun() {
+    let (_engine, relation, worker) = one_page();
+    let resident = worker.resident(&relation).unwrap();
     for index in [relation.payload_size() / 8, usize::MAX] {
-        assert_eq!(worker.try_peek(&relation, 0, |view| view.word(index)), None);
+        let page = resident.glimpse(0).unwrap();
+        assert_eq!((page.word(index), page.confirm()), (0, false));
         let error = worker.peek(&relation, 0, |view| view.word(index));
         assert!(matches!(error, Err(Error::OutOfBounds { .. })));
     }
-    engine.evict(&relation).unwrap();
-    relation.prefetch_entry(0);
-    relation.prefetch_entry(u64::MAX);
-    assert_eq!(first_word(0), None);
-    assert_eq!(engine.statistics().total().reads, 0);
 }
 
 #[test]

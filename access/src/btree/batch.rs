@@ -3,16 +3,31 @@
 //! Hits go down in passes, each of which asks for the memory that the next will need. What is left
 //! goes down a level at a time, with its reads in flight together.
 
-use nearpage::{PageView, Result, Worker};
+use nearpage::{Glimpse, Resident, Result, Worker};
 
 use super::BTree;
-use super::lookup::{Descent, Get};
-use super::node::{LEAF_PREFETCH_BYTES, Node, SLOTS, after, head_of};
+use super::lookup::{Descent, Get, try_copy};
+use super::node::{Node, SLOTS};
+use super::search::Candidates;
 use crate::pages::{Blocking, Pages, Yielding, now};
 
+/// Keys whose reads from disk overlap, and those whose cache misses do.
 const KEYS_AT_ONCE: usize = 64;
-/// A cell's length is in the cell, so this much is fetched on a guess.
+const HITS_AT_ONCE: usize = 16;
 const CELL_PREFETCH_BYTES: usize = 128;
+
+/// A search that is under way in one node.
+struct Probe<'r> {
+    glimpse: Option<Glimpse<'r>>,
+    candidates: Candidates,
+}
+
+impl Probe<'_> {
+    const NONE: Self = Self {
+        glimpse: None,
+        candidates: Candidates::NONE,
+    };
+}
 
 impl BTree {
     /// Shows `visit` the value of each key, in order and with its index. Each lookup is as one
@@ -49,7 +64,23 @@ impl BTree {
             descents.clear();
             descents.resize(keys.len(), Descent::new());
             let mut visit = |index: usize, value: Option<&[u8]>| visit(first + index, value);
-            let hits = self.visit_hits(worker, keys, &mut descents, &mut value, &mut visit);
+            let mut hits = 0;
+            if let Some(resident) = worker.resident(relation) {
+                for (keys, descents) in keys
+                    .chunks(HITS_AT_ONCE)
+                    .zip(descents.chunks_mut(HITS_AT_ONCE))
+                {
+                    let visit = |index: usize, value: Option<&[u8]>| visit(hits + index, value);
+                    let visited = visit_hits(&resident, keys, descents, &mut value, visit);
+                    hits += visited;
+                    if visited < keys.len() {
+                        break;
+                    }
+                }
+            }
+            if hits == keys.len() {
+                continue;
+            }
             self.read_ahead_to_leaves(pages, worker, &keys[hits..], &mut descents[hits..])
                 .await?;
             for index in hits..keys.len() {
@@ -66,76 +97,6 @@ impl BTree {
             }
         }
         Ok(())
-    }
-
-    /// Takes each descent as far as hits do, and visits the keys before the first that needs more.
-    /// Returns how many those are.
-    #[inline(never)]
-    fn visit_hits(
-        &self,
-        worker: &Worker,
-        keys: &[impl AsRef<[u8]>],
-        descents: &mut [Descent],
-        value: &mut Vec<u8>,
-        visit: &mut impl FnMut(usize, Option<&[u8]>),
-    ) -> usize {
-        let relation = &self.relation;
-        let keys = || keys.iter().map(AsRef::as_ref);
-        // Nodes above level 1 are few enough to stay in the cache.
-        for (descent, key) in descents.iter_mut().zip(keys()) {
-            let mut way = *descent;
-            while way.level.is_none_or(|level| level > 1) && way.try_step(worker, relation, key) {}
-            *descent = way;
-        }
-        if descents[0].level == Some(1) {
-            self.touch_pages(worker, descents, SLOTS);
-            for (descent, key) in descents.iter().zip(keys()) {
-                worker.glance(
-                    relation,
-                    descent.page,
-                    #[inline(always)]
-                    |view| fetch_slots(view, key),
-                );
-            }
-            for (descent, key) in descents
-                .iter_mut()
-                .zip(keys())
-                .filter(|(descent, _)| descent.level == Some(1))
-            {
-                descent.try_step(worker, relation, key);
-            }
-        }
-        self.touch_pages(worker, descents, LEAF_PREFETCH_BYTES);
-        for (descent, key) in descents.iter().zip(keys()) {
-            worker.glance(
-                relation,
-                descent.page,
-                #[inline(always)]
-                |view| fetch_cell(view, key),
-            );
-        }
-        for (index, (descent, key)) in descents.iter().zip(keys()).enumerate() {
-            if !descent.is_at_leaf() {
-                return index;
-            }
-            let Some(is_found) = descent.try_read_value(worker, relation, key, value) else {
-                return index;
-            };
-            visit(index, is_found.then_some(value));
-        }
-        descents.len()
-    }
-
-    /// A prefetch holds the processor up until its address is translated, so translations overlap
-    /// only in loops as tight as these.
-    #[inline(always)]
-    fn touch_pages(&self, worker: &Worker, descents: &[Descent], bytes: usize) {
-        for descent in descents {
-            self.relation.prefetch_entry(descent.page);
-        }
-        for descent in descents {
-            worker.glance(&self.relation, descent.page, |view| view.prefetch(0, bytes));
-        }
     }
 
     /// A descent that meets any trouble stays where it is, and goes on alone afterwards.
@@ -162,16 +123,87 @@ impl BTree {
     }
 }
 
-#[inline(always)]
-fn fetch_slots(page: &PageView<'_>, key: &[u8]) {
-    if let Some(node) = Node::of(page) {
-        node.narrow(head_of(after(key, node.header.prefix)));
+/// Takes each of at most [`HITS_AT_ONCE`] descents as far as hits do, and visits the
+/// keys before the first that needs more. Returns how many those are.
+#[inline(never)]
+fn visit_hits(
+    resident: &Resident<'_>,
+    keys: &[impl AsRef<[u8]>],
+    descents: &mut [Descent],
+    value: &mut Vec<u8>,
+    mut visit: impl FnMut(usize, Option<&[u8]>),
+) -> usize {
+    let keys = || keys.iter().map(AsRef::as_ref);
+    let mut probes = [const { Probe::NONE }; HITS_AT_ONCE];
+    // Nodes above level 1 are few enough to stay in the cache.
+    for (descent, key) in descents.iter_mut().zip(keys()) {
+        let mut way = Descent::new();
+        way.try_descend(resident, key, 1);
+        *descent = way;
     }
+    if descents[0].level == Some(1) {
+        enter_all(resident, descents, &mut probes, 1);
+        for (probe, key) in probes.iter_mut().zip(keys()) {
+            if let Some(node) = probe.glimpse.as_deref().map(Node::presumed) {
+                probe.candidates = node.narrow(key);
+                node.prefetch_entries(probe.candidates);
+            }
+        }
+        for ((probe, descent), key) in probes.iter().zip(&mut *descents).zip(keys()) {
+            if let Some(glimpse) = &probe.glimpse {
+                descent.leave(
+                    glimpse,
+                    #[inline(always)]
+                    |node| node.route_among(probe.candidates, key),
+                );
+            }
+        }
+    }
+    enter_all(resident, descents, &mut probes, 0);
+    for (probe, key) in probes.iter_mut().zip(keys()) {
+        if let Some(leaf) = probe.glimpse.as_deref().map(Node::presumed) {
+            probe.candidates = leaf.narrow(key);
+            leaf.prefetch_slots(probe.candidates);
+        }
+    }
+    for probe in &mut probes {
+        if let Some(leaf) = probe.glimpse.as_deref().map(Node::presumed) {
+            probe.candidates = leaf.seek(probe.candidates);
+            leaf.prefetch_cell(probe.candidates, CELL_PREFETCH_BYTES);
+        }
+    }
+    for (index, (probe, key)) in probes.iter().zip(keys()).enumerate() {
+        if let Some(glimpse) = &probe.glimpse
+            && let Some(leaf) = Node::at_level(&**glimpse, 0)
+            && let Some(is_found) = try_copy(&leaf, leaf.settle(probe.candidates, key), value)
+            && glimpse.confirm()
+        {
+            visit(index, is_found.then_some(value));
+        } else {
+            return index;
+        }
+    }
+    descents.len()
 }
 
+/// Enters the pages of those descents that are at `level`, and starts to fetch their headers and hints.
+///
+/// A prefetch holds the processor up until its address is translated, so translations overlap only in
+/// loops as tight as these.
 #[inline(always)]
-fn fetch_cell(page: &PageView<'_>, key: &[u8]) {
-    if let Some(node) = Node::of(page) {
-        page.prefetch(node.slot(node.seek_head(key).0).cell, CELL_PREFETCH_BYTES);
+fn enter_all<'r>(
+    resident: &'r Resident<'_>,
+    descents: &[Descent],
+    probes: &mut [Probe<'r>],
+    level: u8,
+) {
+    for descent in descents {
+        resident.prefetch_entry(descent.page);
+    }
+    for (probe, descent) in probes.iter_mut().zip(descents) {
+        probe.glimpse = (descent.enter(resident)).filter(|_| descent.level == Some(level));
+    }
+    for glimpse in probes.iter().filter_map(|probe| probe.glimpse.as_ref()) {
+        glimpse.prefetch(0, SLOTS);
     }
 }

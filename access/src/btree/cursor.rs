@@ -1,19 +1,17 @@
-//! Ranges. A cursor copies one leaf at a time, and finds the next from the root by the fence that
-//! they share. So splits and merges cannot make it skip or repeat a key.
+//! Ranges. A cursor copies one leaf at a time, and knows the next by the fence that they share. So
+//! splits and merges cannot make it skip or repeat a key.
 
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 
-use nearpage::{Change, Relation, Result, Worker};
+use nearpage::{Change, Relation, Resident, Result, Worker};
 
 use super::BTree;
 use super::lookup::{Descent, Seen, misplaced};
 use super::node::Node;
+use super::upcoming::Upcoming;
 use crate::bytes::part;
 use crate::pages::{Blocking, Pages, Query, Reader, Yielding, now};
-
-const MAX_READAHEAD_LEAVES: usize = 128;
-const LEAVES_SORTED: usize = 16;
 
 /// The order of a [`Cursor`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +30,7 @@ pub struct Cursor<'a> {
     tree: &'a BTree,
     reader: Reader<'a>,
     unread: Unread,
+    upcoming: Upcoming,
     leaf: Vec<u8>,
     /// The entries of `leaf` that are still to be shown.
     slots: Range<usize>,
@@ -45,9 +44,6 @@ struct Unread {
     from: Vec<u8>,
     to: Option<Vec<u8>>,
     is_done: bool,
-    leaves_read: u32,
-    /// How many of the next leaves have been read ahead.
-    leaves_ahead: usize,
 }
 
 impl BTree {
@@ -118,9 +114,8 @@ impl<'a> Cursor<'a> {
                 from,
                 to,
                 is_done,
-                leaves_read: 0,
-                leaves_ahead: 0,
             },
+            upcoming: Upcoming::default(),
             leaf: Vec::new(),
             slots: 0..0,
             key: Vec::new(),
@@ -162,8 +157,9 @@ impl<'a> Cursor<'a> {
                 self.copy_next_leaf(pages).await?;
                 continue;
             };
-            self.key.clear();
-            node.append_key(index, &mut self.key);
+            // The prefix stays from entry to entry.
+            self.key.truncate(node.header.prefix);
+            node.append_suffix(index, &mut self.key);
             let spot = node.value(index);
             if !spot.overflows {
                 self.slots = rest;
@@ -183,64 +179,97 @@ impl<'a> Cursor<'a> {
     }
 
     async fn copy_next_leaf(&mut self, pages: impl Pages) -> Result<()> {
-        let (relation, unread, leaf) = (&self.tree.relation, &mut self.unread, &mut self.leaf);
-        let Some((page, read_ahead)) = pages
-            .answer(NextLeaf {
-                relation,
-                unread,
-                leaf,
-            })
-            .await?
-        else {
-            unread.is_done = true;
-            return Ok(());
+        let relation = &self.tree.relation;
+        let resident = pages.worker().and_then(|worker| worker.resident(relation));
+        if let Some(worker) = pages.worker() {
+            self.upcoming.read_ahead(worker, relation)?;
+        }
+        self.slots = match resident.as_ref().and_then(|it| self.try_copy_upcoming(it)) {
+            Some(slots) => slots,
+            None => self.copy_by_root(pages).await?,
         };
-        unread.leaves_ahead = (unread.leaves_ahead + read_ahead).saturating_sub(1);
-        let slots = Node::of(&leaf[..]).and_then(|leaf| unread.pass(&leaf));
-        self.slots = slots.ok_or_else(|| misplaced(relation, page))?;
+        if let Some(leaf) = Node::of(&self.leaf[..]) {
+            leaf.lower().clone_into(&mut self.key);
+        }
+        self.upcoming.pass();
+        if let Some(resident) = resident.filter(|_| !self.unread.is_done) {
+            self.upcoming.prefetch(&resident);
+        }
         Ok(())
+    }
+
+    fn try_copy_upcoming(&mut self, resident: &Resident<'_>) -> Option<Range<usize>> {
+        let glimpse = resident.glimpse(self.upcoming.next()?)?;
+        copy_leaf(&Node::at_level(&*glimpse, 0)?, &mut self.leaf);
+        let leaf = glimpse.confirm().then(|| Node::of(&self.leaf[..]))??;
+        self.unread.pass(&leaf)
+    }
+
+    async fn copy_by_root(&mut self, pages: impl Pages) -> Result<Range<usize>> {
+        let relation = &self.tree.relation;
+        let next = NextLeaf {
+            relation,
+            unread: &self.unread,
+            upcoming: &mut self.upcoming,
+            leaf: &mut self.leaf,
+        };
+        let Some(page) = pages.answer(next).await? else {
+            self.unread.is_done = true;
+            return Ok(0..0);
+        };
+        let slots = Node::of(&self.leaf[..]).and_then(|leaf| self.unread.pass(&leaf));
+        slots.ok_or_else(|| misplaced(relation, page))
     }
 }
 
+fn copy_leaf(leaf: &Seen<'_, '_>, copy: &mut Vec<u8>) {
+    let (page, header) = (leaf.page, leaf.header);
+    copy.resize(page.payload_size(), 0);
+    page.copy_to(0, &mut copy[..header.slots_end()]);
+    page.copy_to(header.cells, &mut copy[header.cells..]);
+}
+
 impl Unread {
+    /// The entries of an inner node whose children hold the first and the last of these keys.
+    fn first_in(&self, node: &Seen<'_, '_>) -> usize {
+        node.route(&self.from)
+    }
+
+    fn last_in(&self, node: &Seen<'_, '_>) -> usize {
+        let end = self.to.as_ref().map_or(node.header.count, |to| {
+            node.search(to).unwrap_or_else(|next| next)
+        });
+        end.saturating_sub(1)
+    }
+
     /// The entry of an inner node that leads to the next leaf.
     fn route(&self, node: &Seen<'_, '_>) -> usize {
-        match (self.direction, &self.to) {
-            (Direction::Forward, _) => node.route(&self.from),
-            (Direction::Backward, Some(to)) => node
-                .search(to)
-                .unwrap_or_else(|next| next)
-                .saturating_sub(1),
-            (Direction::Backward, None) => node.header.count.saturating_sub(1),
+        match self.direction {
+            Direction::Forward => self.first_in(node),
+            Direction::Backward => self.last_in(node),
         }
     }
 
-    /// Lists the leaves after entry `index` of their parent that are due to be read ahead. The
-    /// window starts closed and doubles with each leaf, so a short scan reads little that it leaves.
-    fn plan_readahead(&self, parent: &Seen<'_, '_>, index: usize, leaves: &mut Vec<u64>) {
-        leaves.clear();
-        let window = ((1 << self.leaves_read.min(16)) - 1).min(MAX_READAHEAD_LEAVES);
-        if self.leaves_ahead > window / 2 {
-            return;
-        }
+    /// Lists the leaves that hold these keys, from entry `index` of their parent on.
+    fn list(&self, parent: &Seen<'_, '_>, index: usize, upcoming: &mut Upcoming) {
+        // The far end of the range may be outside the fences, where a search means nothing.
         let mut key = Vec::new();
-        for distance in self.leaves_ahead + 1..=window {
-            // The leaf, and the entry whose key is the fence that it is entered through.
-            let (leaf, fence) = match self.direction {
-                Direction::Forward if index + distance < parent.header.count => {
-                    (index + distance, index + distance)
-                }
-                Direction::Backward if distance <= index => {
-                    (index - distance, index - distance + 1)
-                }
-                _ => return,
-            };
+        let mut starts_inside = |index: usize| {
             key.clear();
-            parent.append_key(fence, &mut key);
-            if key <= self.from || self.to.as_ref().is_some_and(|to| key >= *to) {
-                return;
+            parent.append_key(index, &mut key);
+            key > self.from && self.to.as_ref().is_none_or(|to| key < *to)
+        };
+        match (self.direction, parent.header.count.saturating_sub(1)) {
+            (Direction::Forward, last) if self.to.is_none() || starts_inside(last) => {
+                upcoming.list(parent, index..last + 1);
             }
-            leaves.push(parent.child(leaf));
+            (Direction::Forward, _) => upcoming.list(parent, index..self.last_in(parent) + 1),
+            (Direction::Backward, _) if starts_inside(0) => {
+                upcoming.list(parent, (0..index + 1).rev())
+            }
+            (Direction::Backward, _) => {
+                upcoming.list(parent, (self.first_in(parent)..index + 1).rev())
+            }
         }
     }
 
@@ -266,29 +295,32 @@ impl Unread {
             _ => return None,
         }
         self.is_done = has_start && has_end;
-        self.leaves_read = self.leaves_read.saturating_add(1);
         Some(slots)
     }
 }
 
-/// Copies the next leaf. A change that runs it can still be repeated, so it moves nothing.
+/// Copies the next leaf. A change that runs it can still be repeated, so it moves nothing but hints.
 struct NextLeaf<'a> {
     relation: &'a Relation,
     unread: &'a Unread,
+    upcoming: &'a mut Upcoming,
     leaf: &'a mut Vec<u8>,
 }
 
 impl Query for NextLeaf<'_> {
-    /// The leaf's page and how many more were read ahead, or `None` if the tree has no root.
-    type Answer = Option<(u64, usize)>;
+    /// The leaf's page, or `None` if the tree has no root.
+    type Answer = Option<u64>;
 
     async fn run(&mut self, pages: impl Pages) -> Result<Self::Answer> {
-        let (mut descent, mut ahead) = (Descent::new(), Vec::new());
+        let mut descent = Descent::new();
         while !descent.is_at_leaf() {
             let choose = |node: &Seen<'_, '_>| {
                 let index = self.unread.route(node);
-                if node.header.level == 1 && pages.worker().is_some() {
-                    self.unread.plan_readahead(node, index, &mut ahead);
+                if node.header.level == 1
+                    && pages.worker().is_some()
+                    && self.upcoming.next() != Some(node.child(index))
+                {
+                    self.unread.list(node, index, self.upcoming);
                 }
                 index
             };
@@ -296,22 +328,16 @@ impl Query for NextLeaf<'_> {
                 return Ok(None);
             }
         }
-        let count = ahead.len();
-        if count > 0 {
-            ahead.insert(0, descent.page);
-            // Only rising neighbours share a read. The nearest stay first, since the last may be dropped.
-            (ahead.chunks_mut(LEAVES_SORTED)).for_each(<[u64]>::sort_unstable);
-            pages.read_ahead(self.relation, &ahead)?;
+        if let Some(worker) = pages.worker() {
+            let resident = worker.resident(self.relation);
+            if resident.is_none_or(|resident| resident.glimpse(descent.page).is_none()) {
+                self.upcoming.note_miss();
+            }
+            self.upcoming.read_ahead(worker, self.relation)?;
         }
-        self.leaf.resize(self.relation.payload_size(), 0);
-        let copy = |node: &Seen<'_, '_>| {
-            node.page
-                .copy_to(0, &mut self.leaf[..node.header.slots_end()]);
-            node.page
-                .copy_to(node.header.cells, &mut self.leaf[node.header.cells..]);
-        };
+        let copy = |leaf: &Seen<'_, '_>| copy_leaf(leaf, self.leaf);
         descent.read_leaf(pages, self.relation, copy).await?;
-        Ok(Some((descent.page, count)))
+        Ok(Some(descent.page))
     }
 }
 

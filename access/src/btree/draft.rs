@@ -6,7 +6,7 @@ use std::ops::Range;
 use nearpage::PageMut;
 
 use super::edit::{entry_bytes, write_cell, write_header};
-use super::node::{Header, Node, SLOT_BYTES, SLOTS, Stored, after};
+use super::node::{Header, MAX_STEM_BYTES, Node, SLOT_BYTES, SLOTS, STEM, Stored, after};
 use crate::bytes::{Bytes, Sheet};
 
 #[derive(Clone, Copy)]
@@ -59,7 +59,7 @@ impl Draft {
         let cell_bytes: usize = (0..node.header.count)
             .map(|index| node.cell_bytes(index))
             .sum();
-        if cell_bytes > node.page.len() || node.header.prefix > node.header.lower {
+        if cell_bytes > node.page.len() || !node.header.has_sound_prefix() {
             return false;
         }
         for index in 0..node.header.count {
@@ -127,7 +127,18 @@ impl Draft {
         }
     }
 
-    /// What a node of these entries takes.
+    /// What an inner node of these entries can cut from all but the first, after `shared` bytes. It
+    /// leaves each a byte, which sorts it after the first.
+    fn stem(&self, range: &Range<usize>, shared: usize) -> &[u8] {
+        if self.level == 0 || range.len() < 2 {
+            return &[];
+        }
+        let (second, last) = (self.key(range.start + 1), self.key(range.end - 1));
+        let end = common_prefix(second, last).min(second.len().saturating_sub(1));
+        (second.get(shared..end.min(shared + MAX_STEM_BYTES))).unwrap_or_default()
+    }
+
+    /// What a node of these entries takes at most. A stem can make it less.
     pub fn node_bytes(&self, range: Range<usize>) -> usize {
         let (lower, upper) = self.fences(&range);
         let prefix = common_prefix(lower, upper);
@@ -185,14 +196,16 @@ impl Draft {
         let (mut image, fences) = (vec![0; size], size - lower.len() - upper.len());
         image.write(fences, upper);
         image.write(fences + upper.len(), lower);
-        let (prefix, mut cells) = (common_prefix(lower, upper), fences);
+        let shared = common_prefix(lower, upper);
+        let stem = self.stem(&range, shared);
+        image.write(STEM, stem);
+        let (prefix, mut cells) = (shared + stem.len(), fences);
         for (rank, index) in range.clone().enumerate() {
-            let slot = write_cell(
-                &mut image,
-                cells,
-                after(self.key(index), prefix),
-                self.value(index),
-            );
+            let suffix = match (rank, stem) {
+                (0, [_, ..]) => &[],
+                _ => after(self.key(index), prefix),
+            };
+            let slot = write_cell(&mut image, cells, suffix, self.value(index));
             image.write(SLOTS + rank * SLOT_BYTES, &slot.encode());
             cells = slot.cell;
         }
@@ -204,6 +217,7 @@ impl Draft {
             cell_bytes: fences - cells,
             lower: lower.len(),
             upper: upper.len(),
+            stem: stem.len(),
         };
         write_header(&mut image, header);
         page.write(0, &image[..header.slots_end()]);

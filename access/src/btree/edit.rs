@@ -48,7 +48,8 @@ pub(super) fn write_header(page: &mut impl Sheet, header: Header) {
     }
 }
 
-/// False, having changed nothing, if the gap between slots and cells is too small.
+/// False, having changed nothing, if the gap between slots and cells is too small, or the stem
+/// must change: the key lacks it, or is an inner node's second and so gives it one.
 pub(super) fn try_insert(
     page: &mut PageMut<'_>,
     mut header: Header,
@@ -56,7 +57,13 @@ pub(super) fn try_insert(
     key: &[u8],
     value: Stored<'_>,
 ) -> bool {
+    let node = Node {
+        page: page.bytes(),
+        header,
+    };
     if header.slots_end() + entry_bytes(key.len(), header.prefix, value.bytes.len()) > header.cells
+        || node.beside_stem(key).is_some()
+        || header.level > 0 && header.count == 1
     {
         return false;
     }

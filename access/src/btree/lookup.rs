@@ -1,9 +1,9 @@
 //! From the root to a leaf, and getting one value.
 
-use nearpage::{Change, Error, PageView, Relation, Result, Worker};
+use nearpage::{Change, Error, Glimpse, PageView, Relation, Resident, Result, Worker};
 
 use super::BTree;
-use super::node::{LEAF_PREFETCH_BYTES, Node};
+use super::node::{LEAF_PREFETCH_BYTES, Node, SLOTS};
 use crate::bytes::Bytes;
 use crate::overflow;
 use crate::pages::{Blocking, Link, Pages, Query, Yielding, now};
@@ -59,55 +59,53 @@ impl Descent {
         })
     }
 
-    /// As [`Self::step`] towards `key`, on a hit. If false, it has not moved.
+    /// The next page, if it is resident and the way to it still holds.
     #[inline(always)]
-    pub fn try_step(&mut self, worker: &Worker, relation: &Relation, key: &[u8]) -> bool {
-        let seen = self.link.try_follow(
-            worker,
-            relation,
-            self.page,
-            #[inline(always)]
-            |view| {
-                self.next_from(
-                    view,
-                    #[inline(always)]
-                    |node| node.route(key),
-                )
-            },
-        );
-        seen.map(|((page, level), link)| {
-            *self = Self {
-                page,
-                level: Some(level),
-                link,
+    pub fn enter<'r>(&self, resident: &'r Resident<'_>) -> Option<Glimpse<'r>> {
+        self.link.try_follow(resident, self.page)
+    }
+
+    /// As [`Self::step`], from a page that was entered. If false, it has not moved.
+    #[inline(always)]
+    pub fn leave(
+        &mut self,
+        glimpse: &Glimpse<'_>,
+        choose: impl FnOnce(&Seen<'_, '_>) -> usize,
+    ) -> bool {
+        let Some((page, level)) = self
+            .next_from(glimpse, choose)
+            .filter(|_| glimpse.confirm())
+        else {
+            return false;
+        };
+        *self = Self {
+            page,
+            level: Some(level),
+            link: Link::from(self.page, glimpse),
+        };
+        true
+    }
+
+    /// Goes towards `key` as far as hits take it, and no lower than `level`.
+    #[inline(always)]
+    pub fn try_descend(&mut self, resident: &Resident<'_>, key: &[u8], level: u8) {
+        while self.level.is_none_or(|next| next > level)
+            && let Some(glimpse) = self.enter(resident)
+        {
+            glimpse.prefetch(0, SLOTS);
+            let has_moved = self.leave(
+                &glimpse,
+                #[inline(always)]
+                |node| node.route(key),
+            );
+            if !has_moved {
+                break;
             }
-        })
-        .is_some()
+        }
     }
 
-    /// As [`Self::read_value`], on a hit of a value that is in its leaf.
-    #[inline(always)]
-    pub fn try_read_value(
-        &self,
-        worker: &Worker,
-        relation: &Relation,
-        key: &[u8],
-        value: &mut Vec<u8>,
-    ) -> Option<bool> {
-        let seen = self.link.try_follow(
-            worker,
-            relation,
-            self.page,
-            #[inline(always)]
-            |view| {
-                let found = copy_value(&Node::at_level(view, 0)?, key, value);
-                found.map_or(Some(false), |overflow| overflow.is_none().then_some(true))
-            },
-        );
-        seen.map(|(is_found, _)| is_found)
-    }
-
-    /// Goes as far towards the value of `key` as hits take it.
+    /// As [`Self::read_value`] from the root, if that takes only hits and the value is in its leaf.
+    /// If not, it stays where it has got to.
     #[inline(never)]
     fn try_get(
         &mut self,
@@ -116,20 +114,19 @@ impl Descent {
         key: &[u8],
         value: &mut Vec<u8>,
     ) -> Option<bool> {
-        let mut descent = *self;
-        while !descent.is_at_leaf() && descent.try_step(worker, relation, key) {}
-        let found = if descent.is_at_leaf() {
-            worker.glance(relation, descent.page, |view| {
-                view.prefetch(0, LEAF_PREFETCH_BYTES)
-            });
-            descent.try_read_value(worker, relation, key, value)
-        } else {
-            None
-        };
-        if found.is_none() {
-            *self = descent;
+        let (resident, mut descent) = (worker.resident(relation)?, Self::new());
+        descent.try_descend(&resident, key, 0);
+        if descent.is_at_leaf()
+            && let Some(glimpse) = descent.enter(&resident)
+            && let () = glimpse.prefetch(0, LEAF_PREFETCH_BYTES)
+            && let Some(leaf) = Node::at_level(&*glimpse, 0)
+            && let Some(is_found) = try_copy(&leaf, leaf.search(key), value)
+            && glimpse.confirm()
+        {
+            return Some(is_found);
         }
-        found
+        *self = descent;
+        None
     }
 
     /// Goes down to the child that `choose` picks, or learns that the root is a leaf. False if the
@@ -184,7 +181,7 @@ impl Descent {
         key: &[u8],
         value: &mut Vec<u8>,
     ) -> Result<bool> {
-        let look = |node: &Seen<'_, '_>| copy_value(node, key, value);
+        let look = |node: &Seen<'_, '_>| Some(copy_value(node, node.search(key).ok()?, value));
         let (found, link) = self.read_leaf(pages, relation, look).await?;
         if let Some(Some(head)) = found {
             // Boxed, so that the common case does not carry its state.
@@ -194,13 +191,26 @@ impl Descent {
     }
 }
 
-/// `None` if the leaf lacks the key, and otherwise the value's first head if it overflows.
+/// Copies an entry's value, and returns its first head if it overflows.
 #[inline(always)]
-fn copy_value(leaf: &Seen<'_, '_>, key: &[u8], value: &mut Vec<u8>) -> Option<Option<u64>> {
-    let spot = leaf.value(leaf.search(key).ok()?);
+fn copy_value(leaf: &Seen<'_, '_>, index: usize, value: &mut Vec<u8>) -> Option<u64> {
+    let spot = leaf.value(index);
     value.resize(spot.bytes, 0);
     Bytes::copy_to(leaf.page, spot.offset, value);
-    Some(leaf.overflow(spot))
+    leaf.overflow(spot)
+}
+
+/// Whether a search found a value, which is then copied. `None` if that overflows.
+#[inline(always)]
+pub(super) fn try_copy(
+    leaf: &Seen<'_, '_>,
+    found: std::result::Result<usize, usize>,
+    value: &mut Vec<u8>,
+) -> Option<bool> {
+    match found {
+        Ok(index) => copy_value(leaf, index, value).is_none().then_some(true),
+        Err(_) => Some(false),
+    }
 }
 
 pub(super) struct Get<'a> {

@@ -8,7 +8,9 @@ mod load;
 mod lookup;
 mod merge;
 mod node;
+mod search;
 mod split;
+mod upcoming;
 mod verifier;
 mod write;
 

@@ -1,4 +1,4 @@
-//! The layout of a node, and searching one.
+//! The layout of a node.
 //!
 //! ```text
 //! | header | hints | slots -->      <-- cells | upper fence | lower fence |
@@ -9,13 +9,15 @@
 //! the fences share is cut from every key. The next four bytes are the *head*, which is in the slot,
 //! so most comparisons touch no cell. The *hints* are the heads of 16 evenly spaced slots.
 //!
-//! An inner node is a leaf whose values are children, each under its own lower fence.
-
-use std::cmp::Ordering;
-use std::hint::select_unpredictable;
+//! An inner node is a leaf whose values are children, each under its own lower fence. On the tree's
+//! edges fences share nothing, and all heads would be alike. So an inner node's prefix may go on
+//! with a *stem*: up to eight more bytes that all of its keys but the first share. The first key is
+//! the lower fence, and is then stored as nothing.
 
 use crate::bytes::{Bytes, Tag, pack, unpack};
 
+pub(super) const STEM: usize = 16;
+pub(super) const MAX_STEM_BYTES: usize = 8;
 pub(super) const HINTS: usize = 32;
 pub(super) const HINT_COUNT: usize = 16;
 pub(super) const SLOTS: usize = HINTS + 4 * HINT_COUNT;
@@ -33,6 +35,7 @@ pub(super) struct Header {
     /// Leaves have 0.
     pub level: u8,
     pub count: usize,
+    /// With the stem.
     pub prefix: usize,
     /// The offset of the lowest cell.
     pub cells: usize,
@@ -41,10 +44,11 @@ pub(super) struct Header {
     pub lower: usize,
     /// 0 if there is no upper fence.
     pub upper: usize,
+    pub stem: usize,
 }
 
 impl Header {
-    pub fn encode(self) -> [[u8; 2]; 7] {
+    pub fn encode(self) -> [[u8; 2]; 8] {
         let first = Tag::Node as usize | usize::from(self.level) << 8;
         pack([
             first,
@@ -54,6 +58,7 @@ impl Header {
             self.cell_bytes,
             self.lower,
             self.upper,
+            self.stem,
         ])
     }
 
@@ -66,12 +71,21 @@ impl Header {
         self.count * SLOT_BYTES + self.cell_bytes
     }
 
-    /// The slots between two hints, or 0 if the node is too small to need any.
+    /// Whether the lower fence and the stem can hold the prefix.
+    pub fn has_sound_prefix(self) -> bool {
+        let most = if self.level > 0 { MAX_STEM_BYTES } else { 0 };
+        self.stem <= most.min(self.prefix) && self.prefix - self.stem <= self.lower
+    }
+
     #[inline]
-    pub fn hint_distance(self) -> usize {
-        Some(self.count / (HINT_COUNT + 1))
-            .filter(|&distance| distance > 1)
-            .unwrap_or(0)
+    pub fn has_hints(self) -> bool {
+        self.count > HINT_COUNT
+    }
+
+    /// The slot of the last of the first so many hints, or 0 for none.
+    #[inline]
+    pub fn slot_after(self, hints: usize) -> usize {
+        (hints as u32 * self.count as u32 / (HINT_COUNT as u32 + 1)) as usize
     }
 }
 
@@ -94,14 +108,28 @@ impl Slot {
     }
 }
 
-/// The first four bytes, padded with zeros, as a number that sorts as they do.
+/// The eight bytes of `key` from `offset` on, padded with zeros, as a number that sorts as they do.
+#[inline(always)]
+pub(super) fn word_of(key: &[u8], offset: usize) -> u64 {
+    // Only the key's length decides a branch, since the offset differs from node to node.
+    let start = offset.min(key.len().saturating_sub(8));
+    let word = match key[start..].first_chunk() {
+        Some(&word) => u64::from_be_bytes(word),
+        None => short_word(key),
+    };
+    word.unbounded_shl(8 * (offset - start) as u32)
+}
+
+#[inline]
+fn short_word(key: &[u8]) -> u64 {
+    let bytes = key.iter().zip([56, 48, 40, 32, 24, 16, 8]);
+    bytes.fold(0, |word, (&byte, shift)| word | u64::from(byte) << shift)
+}
+
+/// As [`word_of`], of the first four bytes.
 #[inline]
 pub(super) fn head_of(suffix: &[u8]) -> u32 {
-    match suffix.first_chunk() {
-        Some(&head) => u32::from_be_bytes(head),
-        None => (suffix.iter().zip([24, 16, 8]))
-            .fold(0, |head, (&byte, shift)| head | u32::from(byte) << shift),
-    }
+    (word_of(suffix, 0) >> 32) as u32
 }
 
 #[inline]
@@ -144,21 +172,35 @@ impl<'a, B: Bytes + ?Sized> Node<'a, B> {
     /// `None` if the page is no node.
     #[inline(always)]
     pub fn of(page: &'a B) -> Option<Self> {
-        let [first, count, prefix, cells] = unpack(page.word(0));
-        let [cell_bytes, lower, upper, _] = unpack(page.word(1));
-        let header = Header {
-            level: (first >> 8) as u8,
+        let first = page.word(0);
+        let header = Self::header_from(first, page);
+        let is_node = first as u8 == Tag::Node as u8
+            && header.slots_end() <= header.cells
+            && header.cells + header.lower + header.upper <= page.size();
+        is_node.then_some(Self { page, header })
+    }
+
+    /// For the steps of a search that come before [`Self::of`] has its say.
+    #[inline(always)]
+    pub fn presumed(page: &'a B) -> Self {
+        let header = Self::header_from(page.word(0), page);
+        Self { page, header }
+    }
+
+    #[inline(always)]
+    fn header_from(first: u64, page: &B) -> Header {
+        let [tag_and_level, count, prefix, cells] = unpack(first);
+        let [cell_bytes, lower, upper, stem] = unpack(page.word(1));
+        Header {
+            level: (tag_and_level >> 8) as u8,
             count,
             prefix,
             cells,
             cell_bytes,
             lower,
             upper,
-        };
-        let is_node = first as u8 == Tag::Node as u8
-            && header.slots_end() <= cells
-            && cells + lower + upper <= page.size();
-        is_node.then_some(Self { page, header })
+            stem,
+        }
     }
 
     #[inline(always)]
@@ -205,142 +247,35 @@ impl<'a, B: Bytes + ?Sized> Node<'a, B> {
     }
 
     pub fn append_key(&self, index: usize, out: &mut Vec<u8>) {
-        let slot = self.slot(index);
-        self.page.append_to(
-            self.page.size() - self.header.lower,
-            self.header.prefix,
-            out,
-        );
-        out.extend_from_slice(&slot.head.to_be_bytes()[..slot.suffix.min(HEAD_BYTES)]);
-        self.page
-            .append_to(slot.cell + LENGTH_BYTES, slot.tail_bytes(), out);
+        let Header {
+            prefix,
+            lower,
+            stem,
+            ..
+        } = self.header;
+        let fence = self.page.size() - lower;
+        if stem > 0 && index == 0 {
+            return self.page.append_to(fence, lower, out);
+        }
+        self.page.append_to(fence, prefix.saturating_sub(stem), out);
+        self.page.append_to(STEM, stem.min(MAX_STEM_BYTES), out);
+        self.append_suffix(index, out);
     }
 
-    /// The first of the slots that the hints leave for a head, and their number. It starts to
-    /// fetch them.
-    #[inline(always)]
-    pub fn narrow(&self, head: u32) -> (usize, usize) {
-        let (distance, count) = (self.header.hint_distance(), self.header.count);
-        if distance == 0 {
-            return (0, count);
+    #[inline]
+    pub fn append_suffix(&self, index: usize, out: &mut Vec<u8>) {
+        let (slot, start) = (self.slot(index), out.len());
+        out.extend_from_slice(&slot.head.to_be_bytes());
+        if slot.suffix > HEAD_BYTES {
+            (self.page).append_to(slot.cell + LENGTH_BYTES, slot.tail_bytes(), out);
         }
-        let mut hints_below = 0;
-        for pair in 0..HINT_COUNT / 2 {
-            let pair = self.page.word(HINTS / 8 + pair);
-            hints_below +=
-                usize::from((pair as u32) < head) + usize::from(((pair >> 32) as u32) < head);
-        }
-        let low = hints_below * distance;
-        self.page
-            .prefetch(SLOTS + low * SLOT_BYTES, 14 * SLOT_BYTES);
-        // A guess at their cells, which lie in falling order but for those added since a split.
-        let behind = (count - low).saturating_sub(distance) as u32 * self.header.cell_bytes as u32;
-        self.page
-            .prefetch(self.header.cells + (behind / count as u32) as usize, 128);
-        (
-            low,
-            if hints_below < HINT_COUNT {
-                distance
-            } else {
-                count - low
-            },
-        )
-    }
-
-    /// The first slot whose head is not below that of `key`, with the key's suffix.
-    #[inline(always)]
-    pub fn seek_head<'k>(&self, key: &'k [u8]) -> (usize, &'k [u8]) {
-        let suffix = after(key, self.header.prefix);
-        let head = head_of(suffix);
-        let (mut low, mut length) = self.narrow(head);
-        while length > 1 {
-            let half = length / 2;
-            low = select_unpredictable(self.slot(low + half - 1).head < head, low + half, low);
-            length -= half;
-        }
-        (
-            low + usize::from(length == 1 && self.slot(low).head < head),
-            suffix,
-        )
-    }
-
-    /// Where a key between the fences is, or where it would go.
-    #[inline(always)]
-    pub fn search(&self, key: &[u8]) -> Result<usize, usize> {
-        let (first, suffix) = self.seek_head(key);
-        let (slot, head) = (
-            self.slot(first.min(self.header.count.saturating_sub(1))),
-            head_of(suffix),
-        );
-        if first == self.header.count || slot.head != head {
-            return Err(first);
-        }
-        if suffix.len() <= HEAD_BYTES && slot.suffix == suffix.len() {
-            return Ok(first);
-        }
-        self.search_from(first, suffix)
-    }
-
-    /// For keys that their heads do not tell apart.
-    fn search_from(&self, first: usize, suffix: &[u8]) -> Result<usize, usize> {
-        let tail = after(suffix, HEAD_BYTES);
-        let next = match tail.first_chunk() {
-            Some(&word) => u64::from_be_bytes(word),
-            None => u64::from(head_of(tail)) << 32 | u64::from(head_of(after(tail, 4))),
-        };
-        let wanted = u128::from(head_of(suffix)) << 64 | u128::from(next);
-        match self.compare(first, wanted, suffix) {
-            Ordering::Equal => return Ok(first),
-            Ordering::Greater => return Err(first),
-            Ordering::Less => {}
-        }
-        // The last entry that is not above the key.
-        let (mut low, mut length, mut is_equal) = (first, self.header.count - first, false);
-        while length > 1 {
-            let half = length / 2;
-            let order = self.compare(low + half, wanted, suffix);
-            low = select_unpredictable(order.is_le(), low + half, low);
-            is_equal |= order.is_eq();
-            length -= half;
-        }
-        if is_equal { Ok(low) } else { Err(low + 1) }
-    }
-
-    /// Compares an entry with a suffix, whose first 12 bytes are `wanted`.
-    #[inline(always)]
-    fn compare(&self, index: usize, wanted: u128, suffix: &[u8]) -> Ordering {
-        let slot = self.slot(index);
-        let (offset, bytes) = (slot.cell + LENGTH_BYTES, slot.tail_bytes());
-        // The word that ends with those bytes, since one that starts there may pass the page's end.
-        let word = self
-            .page
-            .u64((offset + bytes.min(8)).saturating_sub(8))
-            .swap_bytes();
-        let next = word.unbounded_shl(64 - 8 * bytes.min(8) as u32);
-        match (u128::from(slot.head) << 64 | u128::from(next)).cmp(&wanted) {
-            Ordering::Equal if slot.suffix.min(suffix.len()) <= HEAD_BYTES + 8 => {
-                slot.suffix.cmp(&suffix.len())
-            }
-            Ordering::Equal => self
-                .page
-                .compare(offset + 8, bytes - 8, &suffix[HEAD_BYTES + 8..]),
-            unequal => unequal,
-        }
-    }
-
-    /// The entry of an inner node whose child covers `key`.
-    #[inline(always)]
-    pub fn route(&self, key: &[u8]) -> usize {
-        self.search(key)
-            .unwrap_or_else(|next| next.saturating_sub(1))
+        out.truncate(start + slot.suffix);
     }
 
     /// What the hints should be, if the node has any.
     pub fn hints(&self) -> Option<[[u8; 4]; HINT_COUNT]> {
-        let distance = self.header.hint_distance();
-        (distance > 0).then(|| {
-            std::array::from_fn(|hint| self.slot((hint + 1) * distance).head.to_le_bytes())
-        })
+        let head = |hint: usize| self.slot(self.header.slot_after(hint + 1)).head;
+        (self.header.has_hints()).then(|| std::array::from_fn(|hint| head(hint).to_le_bytes()))
     }
 }
 

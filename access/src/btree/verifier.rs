@@ -3,7 +3,7 @@
 use nearpage::Result;
 
 use super::draft::Draft;
-use super::node::{HINTS, Node, SLOTS, after, head_of};
+use super::node::{HINTS, MAX_STEM_BYTES, Node, SLOTS, STEM, after, head_of};
 use super::split::MAX_LEVEL;
 use crate::audit::Audit;
 use crate::bytes::{Bytes, Tag};
@@ -42,8 +42,21 @@ fn verify_node(
         (node.lower(), node.upper()) == (lower, upper),
         "its fences differ from its parent's keys",
     )?;
-    let shares_prefix = upper.get(..header.prefix) == Some(&lower[..header.prefix]);
-    require(shares_prefix, "its prefix is not that of its fences")?;
+    let shared = header.prefix - header.stem;
+    require(
+        upper.get(..shared) == Some(&lower[..shared]),
+        "its prefix is not that of its fences",
+    )?;
+    let padding = &bytes[STEM + header.stem..STEM + MAX_STEM_BYTES];
+    require(
+        padding.iter().all(|&byte| byte == 0),
+        "its stem is not padded with zeros",
+    )?;
+    let is_empty = |index: usize| node.slot(index).suffix == 0;
+    require(
+        header.stem == 0 || (0..header.count).all(|index| is_empty(index) == (index == 0)),
+        "its first key is not the only one to end with its stem",
+    )?;
 
     let cells: Vec<(usize, usize)> = (0..header.count)
         .map(|index| (node.slot(index).cell, node.cell_bytes(index)))
@@ -73,8 +86,14 @@ fn verify_node(
         keys().all(|key| lower <= key && (upper.is_empty() || key < upper)),
         "a key is outside its fences",
     )?;
-    let has_its_head =
-        |(index, key): (usize, &[u8])| node.slot(index).head == head_of(after(key, header.prefix));
+    let has_its_head = |(index, key): (usize, &[u8])| {
+        let suffix = if is_empty(index) {
+            &[]
+        } else {
+            after(key, header.prefix)
+        };
+        node.slot(index).head == head_of(suffix)
+    };
     require(
         keys().enumerate().all(has_its_head),
         "a head is not padded with zeros",

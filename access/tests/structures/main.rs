@@ -9,6 +9,7 @@ mod long_values;
 mod readers;
 mod refusals;
 mod sample;
+mod shortcuts;
 mod support;
 mod tree_model;
 mod truncation;

@@ -16,6 +16,8 @@ enum Keys {
     TrailingZeros,
     Rising,
     Falling,
+    /// Nearly all start alike, which gives inner nodes stems, and a few stray from that at any byte.
+    Stemmed,
 }
 
 struct Run {
@@ -47,6 +49,14 @@ impl Run {
                 [vec![random.u8(..2); prefix], noise(random, rest)].concat()
             }
             Keys::TrailingZeros => [vec![random.u8(..60)], vec![0; random.usize(..24)]].concat(),
+            Keys::Stemmed => {
+                let mut key = [&b"stem\0\0\xff\xffstem"[..], &noise(random, 2)].concat();
+                if self.counter > 600 && random.u8(..8) == 0 {
+                    key.truncate(random.usize(..key.len()));
+                    key.extend([0, 1, 255].iter().skip(random.usize(..4)).take(1));
+                }
+                key
+            }
             Keys::Rising => self.counter.to_be_bytes().to_vec(),
             Keys::Falling => u64::from(!self.counter).to_be_bytes().to_vec(),
         }
@@ -229,7 +239,14 @@ fn agree(page_size: u32, seeds: u64, steps: usize) -> u32 {
     use Keys::*;
     let mut height = 0;
     for seed in 0..seeds {
-        for keys in [AnyLength, SharedPrefixes, TrailingZeros, Rising, Falling] {
+        for keys in [
+            AnyLength,
+            SharedPrefixes,
+            TrailingZeros,
+            Rising,
+            Falling,
+            Stemmed,
+        ] {
             let _watchdog = watch(format!("seed {seed}, {keys:?}"));
             let engine = open(page_size, 192);
             let (tree, _, worker) = parts(&engine);

@@ -36,6 +36,7 @@ enum Found<'r> {
 impl Change<'_> {
     /// Reads a page without latching it, as [`Worker::peek`] does, and sees this change's own
     /// writes. The change commits only if the page is then still the same.
+    #[inline]
     pub fn peek<T>(
         &self,
         relation: &Relation,
@@ -47,21 +48,45 @@ impl Change<'_> {
             page.into().0,
             Hint::of(relation),
         );
+        if self.standing == Standing::Ordinary
+            && let Some(entry) = pinned.entry(page)
+            && let word = entry.latch.load()
+            && word.is_readable()
+        {
+            let view = PageView::new(self.worker.frames.payload(entry.frame()), word);
+            let value = look(&view);
+            if entry.latch.validate(word) && view.is_in_bounds() {
+                self.observe(&pinned, page, Seen::Page(word), hint);
+                return Ok(value);
+            }
+        }
+        self.peek_slowly(&pinned, page, hint, look)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn peek_slowly<T>(
+        &self,
+        pinned: &Pinned,
+        page: u64,
+        hint: Hint,
+        mut look: impl FnMut(&PageView<'_>) -> T,
+    ) -> Result<T> {
         let index = if self.standing == Standing::Token {
             // A latch cannot fail validation, which is what guarantees progress.
-            self.latch(&pinned, page, hint, true)?
+            self.latch(pinned, page, hint, true)?
         } else {
-            match self.find(&pinned, page, hint)? {
+            match self.find(pinned, page, hint)? {
                 Found::Ours(index) => index,
                 Found::Theirs(_, word) if word.is_on_disk_only() => {
-                    return Err(self.restart(Stall::at(&pinned, page, Obstacle::Absent(hint))));
+                    return Err(self.restart(Stall::at(pinned, page, Obstacle::Absent(hint))));
                 }
                 Found::Theirs(entry, word) => {
                     // Noted first, so that an overrun on a stale page counts as a conflict.
-                    self.observe(&pinned, page, Seen::Page(word), hint);
+                    self.observe(pinned, page, Seen::Page(word), hint);
                     return self.step(|| {
                         self.worker
-                            .look_optimistically(&pinned, page, entry, word, &mut look)
+                            .look_optimistically(pinned, page, entry, word, &mut look)
                     });
                 }
             }
@@ -128,6 +153,7 @@ impl Change<'_> {
         Error::Restart
     }
 
+    #[inline]
     fn observe(&self, relation: &Pinned, page: u64, seen: Seen, hint: Hint) {
         self.worker.scratch.borrow_mut().observed.push(Observed {
             relation: relation.clone(),

@@ -13,6 +13,7 @@ mod partition;
 mod primitives;
 mod replacement;
 mod staging;
+mod words;
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -23,12 +24,13 @@ use nearpage_numa::{ArenaRequest, Arenas, Backing, NodeId};
 
 pub(crate) use self::descriptor::{Descriptor, Source, Ticket};
 pub(crate) use self::entry::{Arrival, Entry};
-pub(crate) use self::frame::{FrameId, Frames, Words, prefetch_line};
+pub(crate) use self::frame::{FrameId, Frames, prefetch_line};
 pub(crate) use self::latch::{Mode, Outcome, Standing, Word};
 pub(crate) use self::partition::Partition;
 pub(crate) use self::replacement::Queue;
 use self::replacement::{Clock, Queues};
 pub(crate) use self::staging::{Lease, Staging};
+pub(crate) use self::words::Words;
 use crate::plan::Plan;
 use crate::segmented::Zeroed;
 use crate::sync::lock;

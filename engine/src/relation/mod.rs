@@ -15,8 +15,7 @@ pub(crate) use self::length::Thawed;
 pub(crate) use self::registry::{Pinned, Pins, Registry};
 pub(crate) use self::state::{Phase, RelationState};
 pub(crate) use self::summary::Trait;
-use crate::pool::prefetch_line;
-use crate::{PageNumber, Strategy};
+use crate::Strategy;
 
 /// A handle on a relation, which any thread may use. Clone it once a thread, not once an access.
 #[derive(Clone)]
@@ -65,15 +64,6 @@ impl Relation {
         pages
             .filter(|(_, entry)| entry.latch.load().is_resident())
             .count() as u64
-    }
-
-    /// Starts to bring into the processor's cache the entry that says where a page is in the pool.
-    /// In a large relation that is a cache miss of its own, before those of the page.
-    #[inline]
-    pub fn prefetch_entry(&self, page: impl Into<PageNumber>) {
-        if let Some(entry) = self.state.entry(page.into().0) {
-            prefetch_line(std::ptr::from_ref(entry).cast());
-        }
     }
 
     /// Another handle on the same relation, whose reads and changes follow `strategy`.

@@ -99,38 +99,16 @@ impl Worker {
         (relation.state.entry(page.into().0)).is_some_and(|entry| entry.latch.validate(version.0))
     }
 
-    /// Shows a page to `look` if it is resident and not being changed, and says whether it was. What
-    /// `look` sees is never validated and counts as no access, so this is for
-    /// [`PageView::prefetch`] alone.
-    #[inline(always)]
-    pub fn glance(
-        &self,
-        relation: &Relation,
-        page: impl Into<PageNumber>,
-        look: impl FnOnce(&PageView<'_>),
-    ) -> bool {
-        let state = &*relation.state;
-        if let (Some(_), Some(entry)) = (self.table.existing_row(state), state.entry(page.into().0))
-            && let seen = entry.latch.load()
-            && seen.is_readable()
-            && let Some(_inside) = Inside::enter()
-        {
-            look(&PageView::new(self.frames.payload(entry.frame()), seen));
-            return true;
-        }
-        false
-    }
-
     /// The hit path of [`Self::peek`] alone. `None` if that would have read the page, waited, tried
     /// again or failed, and also for this worker's first access to a relation.
     #[inline(always)]
-    pub fn try_peek<T>(
+    fn try_peek<T>(
         &self,
         relation: &Relation,
-        page: impl Into<PageNumber>,
+        page: u64,
         look: impl FnOnce(&PageView<'_>) -> T,
     ) -> Option<T> {
-        let (state, page) = (&*relation.state, page.into().0);
+        let state = &*relation.state;
         let (row, entry) = (self.table.existing_row(state)?, state.entry(page)?);
         let seen = entry.latch.load();
         if !seen.is_readable() {

@@ -4,6 +4,7 @@ mod access;
 mod durability;
 mod executor;
 mod nesting;
+mod resident;
 mod retry;
 mod view;
 
@@ -16,6 +17,7 @@ use nearpage_numa::NodeId;
 
 pub(crate) use self::executor::at_once;
 pub(crate) use self::nesting::{Inside, check_outside};
+pub use self::resident::{Glimpse, Resident};
 pub(crate) use self::retry::{Attempt, Obstacle, Stall};
 pub use self::view::{PageView, Version};
 use crate::change::Scratch;
@@ -122,7 +124,7 @@ impl Worker {
 
     /// A waker is user code and may call us, so it waits until lane, latches and token are let go.
     fn wake_tasks(&self) {
-        while check_outside().is_ok()
+        while !nesting::is_inside()
             && let Some(waker) = { self.lane.borrow_mut().woken.pop() }
         {
             waker.wake();

@@ -26,9 +26,14 @@ impl Drop for Inside {
     }
 }
 
+#[inline(always)]
+pub(super) fn is_inside() -> bool {
+    IS_INSIDE.get()
+}
+
 #[inline]
 pub(crate) fn check_outside() -> Result<()> {
-    if IS_INSIDE.get() {
+    if is_inside() {
         Err(Error::Nested)
     } else {
         Ok(())

@@ -32,6 +32,11 @@ impl<'a> PageView<'a> {
     }
 
     #[inline]
+    pub(super) fn seen(&self) -> Word {
+        self.seen
+    }
+
+    #[inline]
     pub(crate) fn is_in_bounds(&self) -> bool {
         self.overrun.get().is_none()
     }
@@ -57,10 +62,10 @@ impl<'a> PageView<'a> {
     }
 
     #[inline(always)]
-    fn load(&self, offset: usize, bytes: usize) -> u64 {
+    fn load<const BYTES: usize>(&self, offset: usize) -> u64 {
         self.words
-            .load(offset, bytes)
-            .unwrap_or_else(|| self.note_overrun(offset, bytes))
+            .load::<BYTES>(offset)
+            .unwrap_or_else(|| self.note_overrun(offset, BYTES))
     }
 
     #[cold]
@@ -82,8 +87,8 @@ impl<'a> PageView<'a> {
         Version(self.seen)
     }
 
-    /// Starts to bring bytes into the processor's cache. Those past the payload are left out.
-    #[inline]
+    /// Starts to bring bytes into the processor's cache. To name some past the payload is no error.
+    #[inline(always)]
     pub fn prefetch(&self, offset: usize, bytes: usize) {
         self.words.prefetch(offset, bytes);
     }
@@ -91,25 +96,25 @@ impl<'a> PageView<'a> {
     /// The byte at `offset`.
     #[inline]
     pub fn u8(&self, offset: usize) -> u8 {
-        self.load(offset, 1) as u8
+        self.load::<1>(offset) as u8
     }
 
     /// The two bytes at `offset`.
     #[inline]
     pub fn u16(&self, offset: usize) -> u16 {
-        self.load(offset, 2) as u16
+        self.load::<2>(offset) as u16
     }
 
     /// The four bytes at `offset`.
     #[inline]
     pub fn u32(&self, offset: usize) -> u32 {
-        self.load(offset, 4) as u32
+        self.load::<4>(offset) as u32
     }
 
     /// The eight bytes at `offset`.
     #[inline]
     pub fn u64(&self, offset: usize) -> u64 {
-        self.load(offset, 8)
+        self.load::<8>(offset)
     }
 
     /// The eight bytes at offset `8 * index`, which take fewer instructions than any others.
@@ -121,7 +126,7 @@ impl<'a> PageView<'a> {
     }
 
     /// Fills `into` with the bytes from `offset` on.
-    #[inline]
+    #[inline(always)]
     pub fn copy_to(&self, offset: usize, into: &mut [u8]) {
         if self.allows(offset, into.len()) {
             self.words.copy_to(offset, into)
