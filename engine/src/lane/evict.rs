@@ -69,7 +69,7 @@ impl Lane {
                     }
                 }
             }
-            pool.enqueue(&kept);
+            pool.enqueue(&mut kept);
             let all_busy = busy - busy_before == drawn.len();
             if all_busy && busy + BATCH > frames / 16 {
                 preferred = Some(queue.other());
@@ -137,7 +137,7 @@ impl Lane {
             pool.descriptor(victim.frame)
                 .free_with_ticket(self.source());
         } else {
-            pool.enqueue(&[(victim.frame, victim.queue)]);
+            pool.enqueue(&mut [(victim.frame, victim.queue)]);
         }
         is_evicted
     }

@@ -113,9 +113,12 @@ impl Log {
         let (buffers, half) = (self.all_buffers(), epoch as usize % 2);
         let mut gathered: Vec<(&Buffer, Records)> = Vec::new();
         for buffer in buffers.iter() {
-            let records = &mut lock(&buffer.state).records[half];
-            if records.bytes() > 0 {
-                gathered.push((buffer, std::mem::take(records)));
+            let mut state = lock(&buffer.state);
+            if state.records[half].bytes() > 0 {
+                // One buffer's padding covers the group. The others keep theirs for the next epoch,
+                // or each would have to fetch it from the shared credit again.
+                state.credit += if gathered.is_empty() { 0 } else { PADDING };
+                gathered.push((buffer, std::mem::take(&mut state.records[half])));
             }
         }
         if !gathered.is_empty() {
@@ -157,7 +160,7 @@ impl Log {
         let position = first + blocks;
         self.tail.store(position, SeqCst);
         self.shadow.push(Point { epoch, position }, structure);
-        let paid = bytes as u64 + gathered.len() as u64 * PADDING;
+        let paid = bytes as u64 + PADDING;
         (self.credit.available).fetch_add(paid - blocks * CAPACITY as u64, SeqCst);
         self.written_bytes
             .fetch_add(blocks * BLOCK_BYTES as u64, Relaxed);

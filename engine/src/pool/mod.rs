@@ -203,15 +203,17 @@ impl Pool {
 
     /// Moves a partition's new tickets into the queues.
     pub fn collect_tickets(&self, partition: usize) {
-        let tickets = self.partitions[partition].with_lists(|lists| lists.tickets.split_off(0));
-        self.enqueue(&tickets);
+        let mut tickets = self.partitions[partition].with_lists(|lists| lists.tickets.split_off(0));
+        self.enqueue(&mut tickets);
     }
 
-    pub fn enqueue(&self, tickets: &[(FrameId, Queue)]) {
-        for run in tickets.chunk_by(|a, b| self.domain_index(a.0) == self.domain_index(b.0)) {
-            let mut queues = lock(&self.domain_of(run[0].0).queues);
-            run.iter()
-                .for_each(|&(frame, queue)| queues.push(frame, queue));
+    /// Each queue gets its tickets in the order given, and all at once.
+    pub fn enqueue(&self, tickets: &mut [(FrameId, Queue)]) {
+        let goal = |&(frame, queue): &(FrameId, Queue)| (self.domain_index(frame), queue);
+        tickets.sort_by_key(goal);
+        for run in tickets.chunk_by(|a, b| goal(a) == goal(b)) {
+            let (domain, queue) = goal(&run[0]);
+            lock(&self.domains[domain].queues).extend(queue, run.iter().map(|ticket| ticket.0));
         }
     }
 

@@ -20,7 +20,7 @@ const ERAS_PER_POOL: u64 = 64;
 /// An evicted page is remembered until 90% of a pool has followed it.
 const ERAS_REMEMBERED: u16 = 58;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Queue {
     Probation,
     Main,
@@ -75,8 +75,8 @@ impl Queues {
         }
     }
 
-    pub fn push(&mut self, frame: FrameId, queue: Queue) {
-        self.queue(queue).push_back(frame);
+    pub fn extend(&mut self, queue: Queue, frames: impl Iterator<Item = FrameId>) {
+        self.queue(queue).extend(frames);
     }
 
     /// Draws up to `count` tickets from one queue: `preferred`, or else the one that is due.

@@ -175,15 +175,12 @@ impl Ram {
     /// # Safety
     ///
     /// `into` is word-aligned, as is `offset`, and is ours to write.
+    #[inline(never)] // The model of sharing knows a drive's stores by their function's name.
     pub unsafe fn read(&self, offset: u64, into: &libc::iovec) {
         let mut cursor = ptr::with_exposed_provenance_mut::<u64>(into.iov_base.addr());
         for run in self.runs(offset..offset + into.iov_len as u64) {
-            for (index, word) in run.iter().enumerate() {
-                // SAFETY: the runs together are as long as `into`. The store is atomic because
-                // others may load the word meanwhile.
-                unsafe { AtomicU64::from_ptr(cursor.add(index)) }
-                    .store(word.load(Relaxed), Relaxed);
-            }
+            // SAFETY: the runs together are as long as `into`, whose words others may load meanwhile.
+            unsafe { copy_words(run.as_ptr().cast(), cursor, run.len()) };
             cursor = cursor.wrapping_add(run.len());
         }
     }
@@ -191,14 +188,42 @@ impl Ram {
     /// # Safety
     ///
     /// `from` is word-aligned, as is `offset`, and is ours to read.
+    #[inline(never)] // As `read`.
     pub unsafe fn write(&self, offset: u64, from: &libc::iovec) {
         let mut cursor = ptr::with_exposed_provenance::<u64>(from.iov_base.addr());
         for run in self.runs(offset..offset + from.iov_len as u64) {
-            for (index, word) in run.iter().enumerate() {
-                // SAFETY: the runs together are as long as `from`.
-                word.store(unsafe { cursor.add(index).read() }, Relaxed);
-            }
+            // SAFETY: the runs together are as long as `from`, and atomics may be stored to.
+            unsafe { copy_words(cursor, run.as_ptr().cast_mut().cast(), run.len()) };
             cursor = cursor.wrapping_add(run.len());
+        }
+    }
+}
+
+/// Copies with a relaxed atomic load and store for each word.
+///
+/// # Safety
+///
+/// Both are aligned and valid for `count` words, and whatever races with the copy is atomic.
+#[inline(always)]
+unsafe fn copy_words(from: *const u64, to: *mut u64, count: usize) {
+    // SAFETY: each element of a string move that lies within a cache line is moved atomically, and
+    // later stores do not pass the move. It is the loop below, but fetches no line that it overwrites.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!(
+            "rep movsq",
+            inout("rsi") from => _,
+            inout("rdi") to => _,
+            inout("rcx") count => _,
+            options(nostack, preserves_flags),
+        );
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    for index in 0..count {
+        // SAFETY: our caller's promises. A relaxed load of a word may be from read-only memory.
+        unsafe {
+            let word = (*from.add(index).cast::<AtomicU64>()).load(Relaxed);
+            AtomicU64::from_ptr(to.add(index)).store(word, Relaxed);
         }
     }
 }

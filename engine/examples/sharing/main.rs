@@ -1,0 +1,71 @@
+//! A model of a 128-core machine: counts each operation's stores to cache lines that threads share,
+//! and fails if one line would cap the machine. docs/scaling.md explains it.
+//!
+//! ```sh
+//! cargo run --release -p nearpage --example sharing [-- --lines]
+//! ```
+
+mod drive;
+mod operations;
+mod server;
+mod table;
+mod valgrind;
+
+use std::process::ExitCode;
+
+use table::Row;
+
+type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// The argument with which this program runs itself.
+const UNDER_COUNTER: &str = "--under-counter";
+
+fn model(lists_lines: bool) -> Outcome<()> {
+    if cfg!(debug_assertions) {
+        return Err("an unoptimised build makes other stores\n  fix: add --release".into());
+    }
+    let rows = table::rows_of(&valgrind::transcript()?)?;
+    if rows.is_empty() {
+        return Err("the counter reported nothing".into());
+    }
+    println!("{}", Row::HEAD);
+    for row in &rows {
+        println!("{}", row.render()?);
+    }
+    for row in rows.iter().filter(|_| lists_lines) {
+        print!("{}", row.render_lines()?);
+    }
+    let complaints: Vec<String> = rows.iter().filter_map(Row::complaint).collect();
+    if complaints.is_empty() {
+        return Ok(());
+    }
+    let complaints = complaints.join("\n  ");
+    Err(format!("{complaints}\n  fix: see which lines with --lines").into())
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let outcome = match &arguments[..] {
+        [] => model(false),
+        [only] if only == "--lines" => model(true),
+        [only] if only == UNDER_COUNTER => {
+            // A worker that unwound would leave the others at a barrier.
+            std::panic::set_hook(Box::new(|panic| {
+                eprintln!("{panic}");
+                std::process::exit(1);
+            }));
+            operations::run().map_err(Into::into)
+        }
+        _ => {
+            eprintln!("error: unknown arguments {arguments:?}\n  fix: give none, or --lines");
+            return ExitCode::from(2);
+        }
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
