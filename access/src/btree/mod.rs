@@ -33,7 +33,7 @@ pub struct BTree {
 
 impl BTree {
     /// The [`kind`](nearpage::RelationOptions::kind) of a relation that holds a tree in this format.
-    pub const KIND: u32 = u32::from_be_bytes(*b"npB1");
+    pub const KIND: u32 = u32::from_be_bytes(*b"npB2");
 
     /// The tree in a relation of [`Self::KIND`], whose strategy it follows. An empty relation is an
     /// empty tree.

@@ -35,7 +35,8 @@ enum Found<'r> {
 
 impl Change<'_> {
     /// Reads a page without latching it, as [`Worker::peek`] does, and sees this change's own
-    /// writes. The change commits only if the page is then still the same.
+    /// writes. The change commits only if the page is then still the same. As there, `look` may run
+    /// again.
     #[inline]
     pub fn peek<T>(
         &self,

@@ -10,8 +10,8 @@ use super::Log;
 use super::block::CAPACITY;
 use crate::sync::{Token, lock};
 
-/// A group ends with a block that is partly empty. Each buffer in it pays for that, and the excess
-/// comes back.
+/// A group ends with a block that is partly empty. Each buffer pays for that with its first record.
+/// The group uses one payment, and the other buffers keep theirs.
 pub(super) const PADDING: u64 = CAPACITY as u64;
 /// A buffer takes up to this much more than it needs, so that it comes back rarely.
 const MAX_ADVANCE_BYTES: u64 = 256 << 10;
