@@ -9,7 +9,7 @@ use nearpage_numa::{Backing, NodeId};
 
 use crate::background::Threads;
 use crate::checkpoint::Kind;
-use crate::lane::Lane;
+use crate::lane::{FullSpeed, Lane};
 use crate::relation::{Pinned, RelationState, Trait};
 use crate::shared::Shared;
 use crate::worker::check_outside;
@@ -314,7 +314,7 @@ fn write_out(shared: &Arc<Shared>, relations: &[Arc<RelationState>]) -> Result<L
         .iter()
         .map(|relation| lane.pins.pin(relation))
         .collect();
-    lane.flush(&pinned).map(|()| lane)
+    lane.flush(&pinned, &mut FullSpeed).map(|()| lane)
 }
 
 impl Drop for Engine {

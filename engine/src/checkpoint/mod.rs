@@ -1,15 +1,17 @@
 //! Checkpoints: they write the pages that old log describes, so that its space can be used again.
 //! One engine thread makes them, when half of the log is in use or when someone asks.
 
+mod pace;
 mod requests;
 mod waiting;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::pace::GivingWay;
 pub(crate) use self::requests::{Checkpoints, Kind};
 use crate::Result;
-use crate::lane::Lane;
+use crate::lane::{FullSpeed, Lane, Pace};
 use crate::relation::{Pinned, Pins, RelationState};
 use crate::shared::Shared;
 use crate::volume::{Catalog, Contents};
@@ -54,21 +56,26 @@ pub(crate) fn run(shared: &Shared, mut lane: Lane) {
     }
 }
 
-fn write_pages(lane: &mut Lane, relations: &[Arc<RelationState>]) -> Result<()> {
+fn write_pages(
+    lane: &mut Lane,
+    relations: &[Arc<RelationState>],
+    pace: &mut dyn Pace,
+) -> Result<()> {
     let pinned: Vec<Pinned> = relations
         .iter()
         .map(|relation| lane.pins.pin(relation))
         .collect();
-    lane.flush(&pinned)
+    lane.flush(&pinned, pace)
 }
 
 fn checkpoint(shared: &Shared, lane: &mut Lane, kind: Kind) -> Result<()> {
     let (log, volume) = (&shared.log, &shared.volume);
+    let mut pace = GivingWay::new(shared);
     lane.make_durable(log.newest())?;
     let (catalog, point) = log.snapshot(volume)?;
     let mut relations = shared.registry.all();
     relations.retain(|relation| relation.is_logged());
-    write_pages(lane, &relations)?;
+    write_pages(lane, &relations, &mut pace)?;
 
     // Pages that were freed, cut off or dropped meanwhile have not been written, so the records that
     // say so must be durable. A truncate makes its record last, before it gives up the token.
@@ -92,7 +99,7 @@ fn checkpoint(shared: &Shared, lane: &mut Lane, kind: Kind) -> Result<()> {
 fn close(shared: &Shared, lane: &mut Lane) -> Result<()> {
     let (log, volume) = (&shared.log, &shared.volume);
     let relations = shared.registry.all();
-    let written = write_pages(lane, &relations);
+    let written = write_pages(lane, &relations, &mut FullSpeed);
     // Whether or not the pages could be written.
     lane.make_durable(log.newest())?;
     written?;

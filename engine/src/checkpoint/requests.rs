@@ -1,5 +1,7 @@
 //! How other threads ask for checkpoints, and learn how they went.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -40,6 +42,8 @@ pub(crate) struct Checkpoints {
     has_ended: Condvar,
     /// The checkpointer's counters.
     table: OnceLock<Arc<Table>>,
+    /// Threads that are waiting for space.
+    needy: AtomicUsize,
 }
 
 impl Checkpoints {
@@ -56,6 +60,7 @@ impl Checkpoints {
             }),
             has_ended: Condvar::new(),
             table: OnceLock::new(),
+            needy: AtomicUsize::new(0),
         }
     }
 
@@ -103,6 +108,18 @@ impl Checkpoints {
     pub(super) fn running(&self) -> Option<u64> {
         let state = lock(&self.state);
         (state.begun > state.ended).then_some(state.begun)
+    }
+
+    pub(super) fn is_urgent(&self) -> bool {
+        self.needy.load(Relaxed) > 0
+    }
+
+    /// As [`Self::wait`], and meanwhile checkpoints go at full speed.
+    pub(super) fn wait_for_space(&self, number: u64, patience: Duration) -> Option<Result<()>> {
+        self.needy.fetch_add(1, Relaxed);
+        let outcome = self.wait(number, patience);
+        self.needy.fetch_sub(1, Relaxed);
+        outcome
     }
 
     /// Waits for a checkpoint by number. `None` once no page has been written for `patience`.

@@ -79,7 +79,8 @@ impl Shared {
                     .ask(Kind::Ordinary, &self.log.checkpoint_bell)
             };
             let number = self.checkpoints.running().unwrap_or_else(ask);
-            (self.checkpoints.wait(number, PATIENCE)).unwrap_or_else(|| Err(self.log_is_full()))
+            (self.checkpoints.wait_for_space(number, PATIENCE))
+                .unwrap_or_else(|| Err(self.log_is_full()))
         })
     }
 
@@ -96,7 +97,10 @@ impl Shared {
                 let number = self
                     .checkpoints
                     .ask(Kind::Trimming, &self.log.checkpoint_bell);
-                matches!(self.checkpoints.wait(number, PATIENCE), Some(Ok(())))
+                matches!(
+                    self.checkpoints.wait_for_space(number, PATIENCE),
+                    Some(Ok(()))
+                )
             }
     }
 }

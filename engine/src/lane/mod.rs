@@ -20,6 +20,7 @@ use nearpage_numa::NodeId;
 
 use self::demand::Demand;
 pub(crate) use self::demand::{Face, Receipt};
+pub(crate) use self::flush::{FullSpeed, Pace};
 use self::read::Reads;
 use self::write::Writes;
 use crate::Result;

@@ -70,11 +70,16 @@ impl Lane {
             .batch_pages()
     }
 
-    /// Reaps every write. The pages of one that failed are dirty again.
-    pub fn drain_writes(&mut self) -> Result<()> {
+    /// Reaps every write, and keeps a failure for the next drain.
+    pub fn reap_writes(&mut self) {
         while self.is_writing() {
             self.poll(Wait::ForOne);
         }
+    }
+
+    /// Reaps every write. The pages of one that failed are dirty again.
+    pub fn drain_writes(&mut self) -> Result<()> {
+        self.reap_writes();
         self.writes.failure.take().map_or(Ok(()), Err)
     }
 

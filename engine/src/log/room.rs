@@ -111,6 +111,11 @@ impl Log {
         self.live_blocks(&lock(&self.layout)) >= self.limit_blocks / 2
     }
 
+    /// How many more blocks the log's limit allows.
+    pub fn room_blocks(&self) -> u64 {
+        (self.limit_blocks).saturating_sub(self.live_blocks(&lock(&self.layout)))
+    }
+
     /// Whether a checkpoint would free nothing.
     pub fn is_empty(&self) -> bool {
         self.is_durable(self.newest()) && self.live_blocks(&lock(&self.layout)) == 0

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, MutexGuard};
 
 use super::{Phase, RelationState};
-use crate::lane::Lane;
+use crate::lane::{FullSpeed, Lane};
 use crate::log::{MAX_BODY_BYTES, Structure};
 use crate::shared::Shared;
 use crate::sync::lock;
@@ -55,7 +55,7 @@ impl Shared {
     fn convert(&self, lane: &mut Lane, relation: &Arc<RelationState>) -> Result<()> {
         // This waits for the changes that were admitted before.
         let pinned = lane.pins.pin(relation);
-        lane.flush(&[pinned])?;
+        lane.flush(&[pinned], &mut FullSpeed)?;
         self.volume.flush(&mut lane.port)?;
         let record = RelationRecord {
             is_logged: true,
