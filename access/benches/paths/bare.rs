@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use nearpage_numa::{ArenaRequest, Arenas, Backing, Binding};
@@ -38,6 +40,33 @@ impl Array {
     pub fn pages(&mut self) -> &mut [Page] {
         // SAFETY: the only arena starts at the base, is zeroed and this long, and is ours alone.
         unsafe { std::slice::from_raw_parts_mut(self.arenas.base().as_ptr().cast(), self.pages) }
+    }
+}
+
+/// As large as the engine's.
+#[repr(C)]
+pub struct Entry {
+    pub version: AtomicU64,
+    pub frame: AtomicU64,
+}
+
+/// A translation table in which each page has the frame of its own number.
+pub struct Table(Array);
+
+impl Table {
+    pub fn new(pages: u32, backing: Backing) -> Result<Self> {
+        let bytes = pages as usize * size_of::<Entry>();
+        let table = Self(Array::new(bytes.div_ceil(PAGE_BYTES) as u32, backing)?);
+        for (frame, entry) in (0..).zip(table.entries()) {
+            entry.frame.store(frame, Relaxed);
+        }
+        Ok(table)
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        let count = self.0.pages * PAGE_BYTES / size_of::<Entry>();
+        // SAFETY: the arena is aligned and this long, any bytes are an entry, and nobody else has it.
+        unsafe { std::slice::from_raw_parts(self.0.arenas.base().as_ptr().cast(), count) }
     }
 }
 

@@ -2,7 +2,10 @@
 
 use super::write::{Outgoing, Victim};
 use super::{Lane, Role};
-use crate::pool::{BATCH, Entry, FrameId, Queue, Source, Ticket, Word};
+use crate::pool::{
+    BATCH, Descriptor, Entry, FrameId, Queue, Source, Ticket, Word, prefetch_for_store,
+    prefetch_line,
+};
 use crate::relation::{Pinned, RelationState, Trait};
 use crate::statistics::Event;
 
@@ -49,6 +52,7 @@ impl Lane {
             let count = (wanted - victims).max(frames / 512).min(BATCH);
             let queue = pool.draw(domain, count, preferred, &mut drawn);
             let busy_before = busy;
+            self.prefetch_verdicts(&drawn);
             for &frame in &drawn {
                 let verdict = self.judge(frame, queue, examined >= patience);
                 let is_victim = matches!(verdict, Verdict::Evicted | Verdict::MustWrite(..));
@@ -93,6 +97,26 @@ impl Lane {
         pool.partitions[to].put(&freed);
         self.write_victims(dirty);
         victims
+    }
+
+    /// Each verdict needs a descriptor and then an entry, both cold, and its locked instructions keep
+    /// the processor from starting on the next.
+    fn prefetch_verdicts(&mut self, frames: &[FrameId]) {
+        let shared = self.shared.clone();
+        let descriptors = frames.iter().map(|&frame| shared.pool.descriptor(frame));
+        descriptors.clone().for_each(|it| prefetch_for_store(it));
+        for (slot, page) in descriptors.filter_map(Descriptor::guess) {
+            if let Some(relation) = self.pin_slot(slot) {
+                // The sweep after an eviction looks at the entries that follow.
+                for entry in [page, page + 4]
+                    .map(|page| relation.entry(page))
+                    .iter()
+                    .flatten()
+                {
+                    prefetch_line(std::ptr::from_ref(*entry).cast());
+                }
+            }
+        }
     }
 
     fn judge(&mut self, frame: FrameId, queue: Queue, is_desperate: bool) -> Verdict {

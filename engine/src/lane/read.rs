@@ -7,6 +7,7 @@ use std::rc::Rc;
 use nearpage_iodriver::{Operation, Request, Segment, Wait};
 use rustc_hash::FxHashMap;
 use slab::Slab;
+use smallvec::SmallVec;
 
 use super::{Lane, Receipt};
 use crate::pool::{Arrival, FrameId, Outcome, Queue, Source, Standing, Word};
@@ -17,17 +18,19 @@ use crate::{Error, PageNumber, Result};
 /// Neighbours merge into reads of up to this size.
 const MAX_READ_BYTES: usize = 1 << 20;
 
+/// Each page's frame, and its latch word when the read began.
+type Targets = SmallVec<[(FrameId, Word); 1]>;
+
 /// Consecutive pages of one extent.
 struct Read {
     relation: Pinned,
     first_page: u64,
     truncations: u64,
     arrival: Arrival,
-    /// Each page's frame, and its latch word when the read began.
-    pages: Vec<(FrameId, Word)>,
+    pages: Targets,
     /// Whose quota pays for the frames.
     payer: Option<usize>,
-    receipts: Vec<(u64, Rc<Receipt>)>,
+    receipts: SmallVec<[(u64, Rc<Receipt>); 1]>,
 }
 
 #[derive(Default)]
@@ -171,7 +174,7 @@ impl Lane {
             let (_, word) = relation.find(page).ok()?;
             word.is_on_disk_only().then_some((frame, word))
         };
-        let pages: Vec<_> = self
+        let pages: Targets = self
             .reads
             .frames
             .iter()
@@ -215,7 +218,7 @@ impl Lane {
                 .map(|page| ((relation.serial, page), key)),
         );
         let place = relation.extents.place_of(first_page);
-        let (relation, receipts) = (relation.clone(), Vec::new());
+        let (relation, receipts) = (relation.clone(), SmallVec::new());
         reads.in_flight.insert(Read {
             relation,
             first_page,

@@ -133,6 +133,11 @@ impl Lane {
                     page,
                     victim,
                 } = &outgoing;
+                if let Some(next) = pages.as_slice().first()
+                    && let Some(entry) = next.relation.entry(next.page)
+                {
+                    shared.pool.frames.prefetch_page(entry.frame());
+                }
                 let entry = relation.entry(*page);
                 let copy = entry
                     .and_then(|entry| shared.pool.frames.try_begin_write(entry))

@@ -74,6 +74,12 @@ impl Descriptor {
         self.page.store(page, Relaxed);
     }
 
+    /// The slot and page of a frame in use. They may be stale, so they are good only for a hint.
+    pub fn guess(&self) -> Option<(u32, u64)> {
+        (self.state.load(Relaxed) & IN_USE != 0)
+            .then(|| (self.slot.load(Relaxed), self.page.load(Relaxed)))
+    }
+
     /// For the owner of a frame whose ticket is elsewhere.
     pub fn free(&self, source: Source) {
         let _ = self

@@ -107,6 +107,12 @@ impl Frames {
         prefetch_line(self.address(frame).cast());
     }
 
+    /// Starts to fetch a page that is about to be copied, often from another core's cache.
+    #[inline]
+    pub fn prefetch_page(&self, frame: FrameId) {
+        self.words(frame, 0, self.page_size()).prefetch(0, 4096);
+    }
+
     /// Zeroes a private frame, header and all.
     pub fn clear(&self, frame: FrameId) {
         // Another thread may have evicted the last page. A late reader that sees a zero must also
@@ -182,5 +188,15 @@ pub(crate) fn prefetch_line(_address: *const i8) {
     // SAFETY: every x86-64 processor has the instruction, and it accesses nothing.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address);
+    }
+}
+
+/// As [`prefetch_line`], and takes the line from other cores, so that a store need not.
+#[inline(always)]
+pub(crate) fn prefetch_for_store<T>(_place: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it accesses nothing, and processors without it take it for a no-op.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _place, options(nostack, preserves_flags, readonly));
     }
 }

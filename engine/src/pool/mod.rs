@@ -24,7 +24,7 @@ use nearpage_numa::{ArenaRequest, Arenas, Backing, NodeId};
 
 pub(crate) use self::descriptor::{Descriptor, Source, Ticket};
 pub(crate) use self::entry::{Arrival, Entry};
-pub(crate) use self::frame::{FrameId, Frames, prefetch_line};
+pub(crate) use self::frame::{FrameId, Frames, prefetch_for_store, prefetch_line};
 pub(crate) use self::latch::{Mode, Outcome, Standing, Word};
 pub(crate) use self::partition::Partition;
 pub(crate) use self::replacement::Queue;
@@ -193,6 +193,9 @@ impl Pool {
                 }
                 lists.demand += 1;
                 each(frame, source);
+            }
+            if let Some(next) = lists.next_free() {
+                prefetch_for_store(self.descriptor(next));
             }
             lists.tickets.len() >= BATCH.min(self.frame_count / 256)
         });

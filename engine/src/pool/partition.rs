@@ -26,6 +26,10 @@ impl Lists {
             .or_else(|| self.untouched.next().map(FrameId))
     }
 
+    pub fn next_free(&self) -> Option<FrameId> {
+        self.free.last().copied()
+    }
+
     fn free_frames(&self) -> usize {
         self.free.len() + self.untouched.len()
     }

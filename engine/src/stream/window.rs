@@ -15,10 +15,10 @@ pub(super) struct Window {
 impl Window {
     pub const CLOSED: Self = Self { distance: 2 };
 
-    /// How many pages to add when `ahead` are already on their way. None until a quarter of the
-    /// window is free, so that reads stay large.
+    /// How many pages to add when `ahead` are already on their way. None until an eighth of the
+    /// window is free: in a full window that is one read of the largest size.
     pub fn room(self, ahead: usize) -> usize {
-        let step = (self.distance / 4).max(1);
+        let step = (self.distance / 8).max(1);
         self.distance.saturating_sub(ahead) / step * step
     }
 

@@ -74,10 +74,7 @@ impl Words<'_> {
 
     /// The caller is the only writer.
     pub fn clear(self) {
-        static ZEROS: [u8; 512] = [0; 512];
-        for part in self.0.chunks(ZEROS.len() / 8).map(Words) {
-            part.copy_from(0, &ZEROS[..part.bytes()]);
-        }
+        native::clear(self);
     }
 }
 
@@ -120,7 +117,7 @@ mod tests {
                     assert!(!words.contains(offset, BYTES + 1 - offset));
                     assert!(!words.contains(usize::MAX, offset));
                 }
-                words.clear();
+                $way::clear(words);
                 assert!(cells.iter().all(|word| word.load(Relaxed) == 0));
             }
         };

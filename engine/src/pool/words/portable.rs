@@ -68,3 +68,7 @@ pub(super) fn copy_from(words: Words<'_>, offset: usize, from: &[u8]) {
         }
     }
 }
+
+pub(super) fn clear(words: Words<'_>) {
+    words.0.iter().for_each(|word| word.store(0, Relaxed));
+}

@@ -86,6 +86,21 @@ pub(super) fn copy_from(words: Words<'_>, offset: usize, from: &[u8]) {
     unsafe { copy::<false>(from.as_ptr(), to, from.len()) }
 }
 
+/// A string instruction fetches no line that it overwrites whole.
+pub(super) fn clear(words: Words<'_>) {
+    // SAFETY: the words are live, and atomics may be written while shared. Each is stored whole,
+    // and no other store passes the instruction in either direction.
+    unsafe {
+        asm!(
+            "rep stosq",
+            inout("rdi") words.0.as_ptr() => _,
+            inout("rcx") words.0.len() => _,
+            in("rax") 0u64,
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
 /// The last piece may overlap the one before, which spares a loop over the rest.
 ///
 /// # Safety
