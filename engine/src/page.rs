@@ -91,17 +91,23 @@ impl Identity {
         crc32c(&covered).to_le_bytes()
     }
 
-    /// Completes the header of a copy that is about to be written. A logged page keeps the checksum
-    /// that its last change derived, so whatever has spoilt its body since is not blessed.
-    pub fn seal(self, page: &mut [u8]) {
-        let last = LastChange::of(page);
+    /// The header for a copy that is about to be written. A logged page keeps the checksum that its
+    /// last change derived, so whatever has spoilt its body since is not blessed.
+    pub fn sealed_header(self, page: &[u8]) -> [u8; HEADER_BYTES] {
+        let (mut header, mut last) = ([0; HEADER_BYTES], LastChange::of(page));
         if last.stamp == 0 {
-            let checksum = crc32c(&page[HEADER_BYTES..]);
-            LastChange { checksum, ..last }.store(page);
+            last.checksum = crc32c(&page[HEADER_BYTES..]);
         }
-        page[4..8].copy_from_slice(&MARKER);
-        let checksum = self.header_checksum(page);
-        page[..4].copy_from_slice(&checksum);
+        last.store(&mut header);
+        header[4..8].copy_from_slice(&MARKER);
+        let checksum = self.header_checksum(&header);
+        header[..4].copy_from_slice(&checksum);
+        header
+    }
+
+    pub fn seal(self, page: &mut [u8]) {
+        let header = self.sealed_header(page);
+        page[..HEADER_BYTES].copy_from_slice(&header);
     }
 
     pub fn matches(self, page: &[u8]) -> bool {

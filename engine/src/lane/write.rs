@@ -133,22 +133,16 @@ impl Lane {
                     page,
                     victim,
                 } = &outgoing;
-                if let Some(next) = pages.as_slice().first()
-                    && let Some(entry) = next.relation.entry(next.page)
-                {
-                    shared.pool.frames.prefetch_page(entry.frame());
-                }
                 let entry = relation.entry(*page);
-                let copy = entry
+                let header = entry
                     .and_then(|entry| shared.pool.frames.try_begin_write(entry))
                     .map(|latched| {
-                        let copy = lease.fill_next();
-                        copy.copy_from_slice(latched.whole());
-                        copy
+                        let header = relation.identity(*page).sealed_header(latched.whole());
+                        lease.fill_next(&header, latched.whole());
+                        header
                     });
-                if let Some(copy) = copy {
-                    relation.identity(*page).seal(copy);
-                    epoch = epoch.max(LastChange::of(copy).epoch);
+                if let Some(header) = header {
+                    epoch = epoch.max(LastChange::of(&header).epoch);
                     staged.push(outgoing);
                 } else {
                     skipped(*page);

@@ -107,12 +107,6 @@ impl Frames {
         prefetch_line(self.address(frame).cast());
     }
 
-    /// Starts to fetch a page that is about to be copied, often from another core's cache.
-    #[inline]
-    pub fn prefetch_page(&self, frame: FrameId) {
-        self.words(frame, 0, self.page_size()).prefetch(0, 4096);
-    }
-
     /// Zeroes a private frame, header and all.
     pub fn clear(&self, frame: FrameId) {
         // Another thread may have evicted the last page. A late reader that sees a zero must also

@@ -13,6 +13,7 @@ mod partition;
 mod primitives;
 mod replacement;
 mod staging;
+mod streaming;
 mod words;
 
 use std::ops::Range;

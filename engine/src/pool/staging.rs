@@ -6,7 +6,9 @@ use std::sync::{Arc, Condvar, Mutex};
 
 use nearpage_iodriver::Segment;
 
+use super::streaming::copy_past_caches;
 use super::{FrameId, Frames};
+use crate::page::HEADER_BYTES;
 use crate::sync::{lock, wait};
 
 /// One node's staging area, cut into at most 64 equal units.
@@ -111,14 +113,18 @@ impl Lease {
             .segment(FrameId(self.staging.first + index as u32), pages.len())
     }
 
-    /// The next unfilled page.
-    pub fn fill_next(&mut self) -> &mut [u8] {
+    /// Fills the next page with a copy of `from` that has another header.
+    pub fn fill_next(&mut self, header: &[u8; HEADER_BYTES], from: &[u8]) {
         assert!(!self.is_full());
         let page = self.segment(self.filled..self.filled + 1);
         self.filled += 1;
         // SAFETY: the lease owns these pages, no entry ever names them, and this one has not been
         // handed out before, so no write in flight covers it.
-        unsafe { std::slice::from_raw_parts_mut(page.address, page.bytes) }
+        let to = unsafe { std::slice::from_raw_parts_mut(page.address, page.bytes) };
+        let mut first_line = [0; 64];
+        first_line[..HEADER_BYTES].copy_from_slice(header);
+        first_line[HEADER_BYTES..].copy_from_slice(&from[HEADER_BYTES..64]);
+        copy_past_caches(to, &first_line, &from[64..]);
     }
 }
 

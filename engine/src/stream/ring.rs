@@ -11,7 +11,7 @@ use crate::shared::Shared;
 /// A bulk reader may come back to this many of its latest pages.
 const MAX_TRAIL_PAGES: usize = 32;
 /// A loader runs this many large writes ahead of the device.
-const WRITE_RING_CHUNKS: u64 = 8;
+const WRITE_RING_CHUNKS: u64 = 16;
 /// Logged pages wait for their group too, which gets a third of the ring, and each costs a flush.
 const LOGGED_RING_CHUNKS: u64 = 28;
 /// A loader waits this long for a cleaner's write, and then leaves the pages to the pool.
