@@ -183,7 +183,8 @@ impl Engine {
     }
 
     /// Makes a checkpoint now, so that a recovery has nothing from before this call to replay.
-    /// The engine makes its own whenever half of the log is in use.
+    /// The engine makes its own whenever half of the log is in use. While others commit, a checkpoint
+    /// gives way to them, which can add half a minute. [`Self::flush`] does not.
     pub fn checkpoint(&self) -> Result<()> {
         check_outside()?;
         self.shared.checkpoint(Kind::Ordinary)

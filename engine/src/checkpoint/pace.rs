@@ -54,6 +54,7 @@ impl<'a> GivingWay<'a> {
         let newest = self.shared.log.newest();
         if newest != self.newest.0 {
             self.newest = (newest, Some(Instant::now()));
+            return true;
         }
         self.newest.1.is_some_and(|seen| seen.elapsed() < QUIET)
     }
@@ -91,7 +92,40 @@ impl Pace for GivingWay<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::is_ahead;
+    use super::*;
+    use crate::{Driver, Engine, Relation, Worker};
+
+    fn commit(worker: &Worker, table: &Relation, pages: usize) {
+        for _ in 0..pages {
+            let added = worker.atomically(|change| {
+                change.allocate(table)?.write(0, &[1; 4000]);
+                Ok(())
+            });
+            worker.wait_durable(added.unwrap().1).unwrap();
+        }
+    }
+
+    #[test]
+    fn a_checkpoint_gives_way_only_to_commits_and_only_while_it_is_ahead() {
+        let builder = Engine::builder().io(Driver::Memory).pool_size(8 << 20);
+        let engine = builder.log_size(8 << 20).open().unwrap();
+        let (table, worker) = (engine.create("table").unwrap(), engine.worker().unwrap());
+        let mut lane = Lane::for_caller(&worker.shared).unwrap();
+        let mut pace = GivingWay::new(&worker.shared);
+        assert_eq!(pace.before_batch(&mut lane, 1.0), usize::MAX);
+
+        commit(&worker, &table, 1);
+        assert_eq!(pace.before_batch(&mut lane, 1.0), GENTLE_PAGES);
+        pace.note_sent(GENTLE_PAGES - 1);
+        assert_eq!(pace.before_batch(&mut lane, 1.0), 1);
+        pace.note_sent(1);
+
+        // A fifth of the log or less, which starts no checkpoint.
+        commit(&worker, &table, 200);
+        assert_eq!(pace.before_batch(&mut lane, 0.0), usize::MAX);
+        commit(&worker, &table, 1);
+        assert_eq!(pace.before_batch(&mut lane, 1.0), GENTLE_PAGES);
+    }
 
     #[test]
     fn a_checkpoint_hurries_before_half_of_its_allowance_is_gone() {

@@ -18,7 +18,11 @@ const MAX_TRIMS: u32 = 3;
 impl Shared {
     pub fn checkpoint(&self, kind: Kind) -> Result<()> {
         let number = self.checkpoints.ask(kind, &self.log.checkpoint_bell);
-        (self.checkpoints.wait(number, Duration::MAX)).expect("that patience has no end")
+        let outcome = match kind {
+            Kind::Ordinary => self.checkpoints.wait(number, Duration::MAX),
+            _ => self.checkpoints.wait_for_space(number, Duration::MAX),
+        };
+        outcome.expect("that patience has no end")
     }
 
     fn log_is_full(&self) -> Error {

@@ -93,10 +93,14 @@ impl Lane {
         }
     }
 
-    /// Refills our freelist from others. Half of a neighbour's, so that borrowing stays rare.
+    /// Refills our freelist from others. Half of a neighbour's, so that borrowing stays rare, and
+    /// none of one that is running out: needy workers would pass the last few frames around.
     fn borrow(&self, wanted: usize) -> bool {
         let (pool, wanted) = (&self.shared.pool, wanted.max(BATCH));
-        let half = |lender: &Partition| lender.free_frames().div_ceil(2);
+        let half = |lender: &Partition| match lender.free_frames() {
+            free if free < lender.level().min(BATCH) => 0,
+            free => free.div_ceil(2),
+        };
         pool.borrow(
             self.partition,
             pool.partitions[self.partition].domain,

@@ -1,8 +1,8 @@
 //! Copying a page for a device to read.
 #![allow(unsafe_code)]
 
-/// The stores go past the caches. No core reads the copy, and fetching its lines first, often from
-/// wherever the device left them, would take longer than the copy itself.
+/// The stores go past the caches. Under direct I/O no core reads the copy, and fetching its lines
+/// first, often from wherever the device left them, would take longer than the copy itself.
 ///
 /// `to` is whole aligned cache lines, and as long as the other two together.
 #[cfg(target_arch = "x86_64")]

@@ -16,7 +16,7 @@ impl Window {
     pub const CLOSED: Self = Self { distance: 2 };
 
     /// How many pages to add when `ahead` are already on their way. None until an eighth of the
-    /// window is free: in a full window that is one read of the largest size.
+    /// window is free: in the largest window that is one read of the largest size.
     pub fn room(self, ahead: usize) -> usize {
         let step = (self.distance / 8).max(1);
         self.distance.saturating_sub(ahead) / step * step

@@ -79,8 +79,9 @@ data = {data}
 workers = {workers}
 
 [vary.store]
-"nearpage unlogged" = {{ pool = {pool}, durability = "off" }}
-"nearpage logged" = {{ pool = {pool}, durability = "async" }}
+"nearpage unlogged" = {{ pool = {data}, durability = "off" }}
+"nearpage unlogged, small pool" = {{ pool = {pool}, durability = "off" }}
+"nearpage logged" = {{ pool = {data}, durability = "async" }}
 {fio}
 "#
     );

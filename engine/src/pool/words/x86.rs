@@ -1,4 +1,4 @@
-//! Unaligned accesses of up to 16 bytes, as single instructions.
+//! Unaligned accesses of up to 16 bytes, as single instructions, and clearing.
 //!
 //! Rust has no atomic that is unaligned or that wide, and a plain access must not race. So the
 //! shared side of each copy is assembly. On x86-64 a racing load gives each byte as some store left
@@ -89,7 +89,7 @@ pub(super) fn copy_from(words: Words<'_>, offset: usize, from: &[u8]) {
 /// A string instruction fetches no line that it overwrites whole.
 pub(super) fn clear(words: Words<'_>) {
     // SAFETY: the words are live, and atomics may be written while shared. Each is stored whole,
-    // and no other store passes the instruction in either direction.
+    // in any order, but no other store passes the instruction in either direction.
     unsafe {
         asm!(
             "rep stosq",
