@@ -15,7 +15,7 @@ const GENTLE_PAGES: usize = 16;
 const REST_FACTOR: u32 = 3;
 /// Bounds the delay for someone who starts to wait during a rest.
 const MAX_REST: Duration = Duration::from_millis(10);
-/// Nobody is committing if no epoch has had records for this long.
+/// Nobody is committing if the log has had nothing to write for this long.
 const QUIET: Duration = Duration::from_millis(20);
 /// Time is an allowance as log space is, so a trickle of commits does not drag a checkpoint out.
 const ALLOWANCE: Duration = Duration::from_secs(60);
@@ -31,7 +31,7 @@ pub(super) struct GivingWay<'a> {
     began: Instant,
     /// The log space that was left then, which is its allowance.
     room_at_start: u64,
-    /// The newest epoch when we last looked, and when it was last seen to change.
+    /// The newest epoch when we last looked, and when the log was last seen at work.
     newest: (u64, Option<Instant>),
     is_gentle: bool,
     /// When the last rest ended, and the pages sent since.
@@ -52,7 +52,7 @@ impl<'a> GivingWay<'a> {
 
     fn others_commit(&mut self) -> bool {
         let newest = self.shared.log.newest();
-        if newest != self.newest.0 {
+        if newest != self.newest.0 || !self.shared.log.is_durable(newest) {
             self.newest = (newest, Some(Instant::now()));
             return true;
         }
@@ -110,6 +110,7 @@ mod tests {
         let builder = Engine::builder().io(Driver::Memory).pool_size(8 << 20);
         let engine = builder.log_size(8 << 20).open().unwrap();
         let (table, worker) = (engine.create("table").unwrap(), engine.worker().unwrap());
+        commit(&worker, &table, 1);
         let mut lane = Lane::for_caller(&worker.shared).unwrap();
         let mut pace = GivingWay::new(&worker.shared);
         assert_eq!(pace.before_batch(&mut lane, 1.0), usize::MAX);
