@@ -21,6 +21,7 @@ use nearpage_numa::NodeId;
 use self::demand::Demand;
 pub(crate) use self::demand::{Face, Receipt};
 pub(crate) use self::flush::{FullSpeed, Pace};
+pub(crate) use self::read::MAX_READ_BYTES;
 use self::read::Reads;
 use self::write::Writes;
 use crate::Result;
@@ -57,6 +58,8 @@ pub(crate) struct Lane {
     role: Role,
     node: NodeId,
     partition: usize,
+    /// It has found no frame to borrow before.
+    has_run_dry: bool,
     backlog: VecDeque<Demand>,
     reads: Reads,
     writes: Writes,
@@ -78,6 +81,7 @@ impl Lane {
             role,
             node,
             partition,
+            has_run_dry: false,
             backlog: VecDeque::new(),
             reads: Reads::default(),
             writes: Writes::default(),

@@ -16,7 +16,7 @@ use crate::statistics::Event;
 use crate::{Error, PageNumber, Result};
 
 /// Neighbours merge into reads of up to this size.
-const MAX_READ_BYTES: usize = 1 << 20;
+pub(crate) const MAX_READ_BYTES: usize = 1 << 20;
 
 /// Each page's frame, and its latch word when the read began.
 type Targets = SmallVec<[(FrameId, Word); 1]>;

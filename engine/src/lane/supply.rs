@@ -93,12 +93,12 @@ impl Lane {
         }
     }
 
-    /// Refills our freelist from others. Half of a neighbour's, so that borrowing stays rare, and
-    /// none of one that is running out: needy workers would pass the last few frames around.
+    /// Refills our freelist from others. Half of a neighbour's, so that borrowing stays rare. Once
+    /// the pool is full, none of one that is running out: workers would pass the last frames around.
     fn borrow(&self, wanted: usize) -> bool {
         let (pool, wanted) = (&self.shared.pool, wanted.max(BATCH));
         let half = |lender: &Partition| match lender.free_frames() {
-            free if free < lender.level().min(BATCH) => 0,
+            free if self.has_run_dry && free < lender.level().min(BATCH) => 0,
             free => free.div_ceil(2),
         };
         pool.borrow(
@@ -115,6 +115,7 @@ impl Lane {
         if self.borrow(wanted) {
             return Ok(true);
         }
+        self.has_run_dry = true;
         let shared = self.shared.clone();
         let pool = &shared.pool;
         let home = pool.partitions[self.partition].domain;

@@ -1,5 +1,6 @@
 //! How far to read ahead.
 
+use crate::lane::MAX_READ_BYTES;
 use crate::shared::Shared;
 
 const MAX_BYTES: usize = 8 << 20;
@@ -10,16 +11,20 @@ pub(super) const RUN_PAGES: u32 = 3;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Window {
     distance: usize,
+    /// The pages that are added at a time.
+    step: usize,
 }
 
 impl Window {
-    pub const CLOSED: Self = Self { distance: 2 };
+    pub const CLOSED: Self = Self {
+        distance: 2,
+        step: 1,
+    };
 
-    /// How many pages to add when `ahead` are already on their way. None until an eighth of the
-    /// window is free: in the largest window that is one read of the largest size.
+    /// How many pages to add when `ahead` are already on their way. None until a quarter of the
+    /// window is free, or a read of the largest size fits, so that reads stay large.
     pub fn room(self, ahead: usize) -> usize {
-        let step = (self.distance / 8).max(1);
-        self.distance.saturating_sub(ahead) / step * step
+        self.distance.saturating_sub(ahead) / self.step * self.step
     }
 
     pub fn adapt(&mut self, shared: &Shared, passed: usize, missed: usize) {
@@ -30,6 +35,8 @@ impl Window {
                 .saturating_sub(passed)
                 .max(Self::CLOSED.distance)
         };
+        let read_pages = MAX_READ_BYTES / shared.pool.frames.page_size();
+        self.step = (self.distance / 4).clamp(1, read_pages);
     }
 
     /// All workers' windows together fit in probation, or pages would leave before their turn.
