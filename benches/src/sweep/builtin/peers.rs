@@ -67,6 +67,7 @@ workers = {workers}
 
 [vary.store]
 nearpage = {{ pool = {pool} }}
+"nearpage sequential" = {{ pool = {pool}, strategy = "sequential" }}
 {fio}
 "#
     );
