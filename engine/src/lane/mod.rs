@@ -58,8 +58,6 @@ pub(crate) struct Lane {
     role: Role,
     node: NodeId,
     partition: usize,
-    /// It has found no frame to borrow before.
-    has_run_dry: bool,
     backlog: VecDeque<Demand>,
     reads: Reads,
     writes: Writes,
@@ -81,7 +79,6 @@ impl Lane {
             role,
             node,
             partition,
-            has_run_dry: false,
             backlog: VecDeque::new(),
             reads: Reads::default(),
             writes: Writes::default(),

@@ -98,7 +98,7 @@ impl Lane {
     fn borrow(&self, wanted: usize) -> bool {
         let (pool, wanted) = (&self.shared.pool, wanted.max(BATCH));
         let half = |lender: &Partition| match lender.free_frames() {
-            free if self.has_run_dry && free < lender.level().min(BATCH) => 0,
+            free if pool.has_filled() && free < lender.level().min(BATCH) => 0,
             free => free.div_ceil(2),
         };
         pool.borrow(
@@ -115,7 +115,6 @@ impl Lane {
         if self.borrow(wanted) {
             return Ok(true);
         }
-        self.has_run_dry = true;
         let shared = self.shared.clone();
         let pool = &shared.pool;
         let home = pool.partitions[self.partition].domain;

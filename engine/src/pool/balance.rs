@@ -75,12 +75,19 @@ impl Pool {
             .churn
             .fetch_add(victims as u64, Relaxed);
         let before = self.evictions.fetch_add(victims as u64, Relaxed);
+        if before == 0 {
+            self.has_filled.store(true, Relaxed);
+        }
         let period = 2 * self.frame_count as u64;
         if before / period != (before + victims as u64) / period {
             for domain in &self.domains {
                 domain.churn.store(domain.churn.load(Relaxed) / 2, Relaxed);
             }
         }
+    }
+
+    pub fn has_filled(&self) -> bool {
+        self.has_filled.load(Relaxed)
     }
 
     pub fn evictions(&self) -> u64 {

@@ -17,7 +17,7 @@ mod streaming;
 mod words;
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
@@ -77,6 +77,8 @@ pub(crate) struct Pool {
     descriptors: Zeroed<Descriptor>,
     /// All evictions so far, which shows a thread that finds no frame whether others do.
     evictions: CachePadded<AtomicU64>,
+    /// Whether there have been any. Unlike the count, this stays in every core's cache.
+    has_filled: AtomicBool,
 }
 
 /// The `index`th of `parts` near-equal pieces of `0..total`.
@@ -136,6 +138,7 @@ impl Pool {
             descriptors: Zeroed::new(span_pages)?,
             clock: Clock::new(frame_count),
             evictions: CachePadded::default(),
+            has_filled: AtomicBool::new(false),
             frames,
             domains,
             partitions,
