@@ -45,8 +45,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     for victims in ["dirty", "clean"] {
         let access = |page: u64| match victims {
             "clean" => worker.peek(&table, page, |_| ()),
-            _ => (worker.atomically(|change| Ok(change.write(&table, page)?.write(0, b"dirty"))))
-                .map(drop),
+            _ => (worker.atomically(|change| {
+                change.write(&table, page)?.write(0, b"dirty");
+                Ok(())
+            }))
+            .map(drop),
         };
         let mut rates = Vec::new();
         // The first round brings the pool to its steady state.

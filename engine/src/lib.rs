@@ -37,6 +37,7 @@ mod engine;
 mod error;
 mod inspection;
 mod lane;
+mod local;
 mod log;
 mod page;
 mod plan;

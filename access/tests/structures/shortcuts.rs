@@ -59,7 +59,8 @@ fn verifier_reports_an_unsound_stem() {
         let (tree, _, worker) = parts(&engine);
         load(&tree, &worker, 200);
         commit(&worker, |change| {
-            Ok(change.write(tree.relation(), 0)?.write(offset, &[byte]))
+            change.write(tree.relation(), 0)?.write(offset, &[byte]);
+            Ok(())
         });
         let result = tree.verify(&worker);
         assert!(

@@ -11,7 +11,6 @@ mod supply;
 mod write;
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -25,6 +24,7 @@ pub(crate) use self::read::MAX_READ_BYTES;
 use self::read::Reads;
 use self::write::Writes;
 use crate::Result;
+use crate::local::Local;
 use crate::relation::{Pinned, Pins};
 use crate::shared::Shared;
 use crate::statistics::{Table, WorkerId};
@@ -49,8 +49,7 @@ pub(crate) struct Lane {
     /// First, so that it is dropped, and its I/O has ended, before the memory goes.
     pub port: Port,
     /// Cloned to call into the engine while the lane is borrowed, without touching the `Arc`.
-    #[allow(clippy::redundant_allocation)]
-    shared: Rc<Arc<Shared>>,
+    shared: Local<Shared>,
     pub table: Arc<Table>,
     pub pins: Pins,
     /// Tasks whose reads have completed. The worker wakes them once it has let go of the lane.
@@ -72,7 +71,7 @@ impl Lane {
         };
         Ok(Self {
             port: Port::new(&shared.volume.storage, QUEUE_DEPTH)?,
-            shared: Rc::new(Arc::clone(shared)),
+            shared: Local::new(Arc::clone(shared)),
             table: shared.tables.lend(node, worker),
             pins: Pins::default(),
             woken: Vec::new(),

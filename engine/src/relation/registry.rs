@@ -1,8 +1,6 @@
 //! The relations that exist, and each thread's private references to them.
 
 use std::collections::BTreeMap;
-use std::ops::Deref;
-use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
@@ -11,6 +9,7 @@ use crossbeam_utils::CachePadded;
 use slab::Slab;
 
 use super::{Phase, RelationState};
+use crate::local::Local;
 use crate::sync::lock;
 use crate::volume::{Catalog, Label, RelationRecord};
 use crate::{Error, Result};
@@ -127,21 +126,7 @@ impl Registry {
 }
 
 /// Keeps a relation alive for one thread. Cloning it writes nothing shared.
-#[derive(Clone)]
-#[allow(
-    clippy::redundant_allocation,
-    reason = "the Rc spares the Arc's shared count"
-)]
-pub(crate) struct Pinned(Rc<Arc<RelationState>>);
-
-impl Deref for Pinned {
-    type Target = RelationState;
-
-    #[inline]
-    fn deref(&self) -> &RelationState {
-        &self.0
-    }
-}
+pub(crate) type Pinned = Local<RelationState>;
 
 /// One thread's pins, by slot.
 #[derive(Default)]
@@ -171,7 +156,7 @@ impl Pins {
     fn keep(&mut self, relation: Arc<RelationState>) -> Pinned {
         let slot = relation.slot as usize;
         self.by_slot.resize(self.by_slot.len().max(slot + 1), None);
-        self.by_slot[slot].insert(Pinned(Rc::new(relation))).clone()
+        self.by_slot[slot].insert(Pinned::new(relation)).clone()
     }
 
     /// Lets dropped relations' memory go, at a cost of a few steps for each drop.

@@ -1,0 +1,36 @@
+//! Handles that a thread clones for nearly every operation.
+
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::Arc;
+
+/// One thread's share of an `Arc`, which it can clone without storing to anything shared.
+///
+/// The counts get a cache line of their own. The allocator would put those few bytes beside
+/// anything, also what every core reads.
+pub(crate) struct Local<T>(Rc<Aligned<T>>);
+
+#[repr(align(64))]
+struct Aligned<T>(Arc<T>);
+
+impl<T> Local<T> {
+    pub fn new(shared: Arc<T>) -> Self {
+        Self(Rc::new(Aligned(shared)))
+    }
+}
+
+impl<T> Clone for Local<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(Rc::clone(&self.0))
+    }
+}
+
+impl<T> Deref for Local<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0.0
+    }
+}
