@@ -157,5 +157,5 @@ fn the_smoke_tests_compare_every_workload_on_pages_with_fio() {
     let against_fio = list(&overview["comparisons"])
         .iter()
         .filter(|it| it["baseline"] == "fio");
-    assert_eq!(against_fio.count(), 8, "{overview:#}");
+    assert_eq!(against_fio.count(), 10, "{overview:#}");
 }
