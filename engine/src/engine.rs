@@ -10,7 +10,7 @@ use nearpage_numa::{Backing, NodeId};
 use crate::background::Threads;
 use crate::checkpoint::Kind;
 use crate::lane::{FullSpeed, Lane};
-use crate::relation::{Pinned, RelationState, Trait};
+use crate::relation::{RelationState, Trait};
 use crate::shared::Shared;
 use crate::worker::check_outside;
 use crate::{
@@ -311,11 +311,7 @@ impl Engine {
 
 fn write_out(shared: &Arc<Shared>, relations: &[Arc<RelationState>]) -> Result<Lane> {
     let mut lane = Lane::for_caller(shared)?;
-    let pinned: Vec<Pinned> = relations
-        .iter()
-        .map(|relation| lane.pins.pin(relation))
-        .collect();
-    lane.flush(&pinned, &mut FullSpeed).map(|()| lane)
+    lane.flush(relations, &mut FullSpeed).map(|()| lane)
 }
 
 impl Drop for Engine {

@@ -5,14 +5,13 @@ mod pace;
 mod requests;
 mod waiting;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use self::pace::GivingWay;
 pub(crate) use self::requests::{Checkpoints, Kind};
 use crate::Result;
-use crate::lane::{FullSpeed, Lane, Pace};
-use crate::relation::{Pinned, Pins, RelationState};
+use crate::lane::{FullSpeed, Lane};
+use crate::relation::Pins;
 use crate::shared::Shared;
 use crate::volume::{Catalog, Contents};
 
@@ -56,18 +55,6 @@ pub(crate) fn run(shared: &Shared, mut lane: Lane) {
     }
 }
 
-fn write_pages(
-    lane: &mut Lane,
-    relations: &[Arc<RelationState>],
-    pace: &mut dyn Pace,
-) -> Result<()> {
-    let pinned: Vec<Pinned> = relations
-        .iter()
-        .map(|relation| lane.pins.pin(relation))
-        .collect();
-    lane.flush(&pinned, pace)
-}
-
 fn checkpoint(shared: &Shared, lane: &mut Lane, kind: Kind) -> Result<()> {
     let (log, volume) = (&shared.log, &shared.volume);
     let mut pace = GivingWay::new(shared);
@@ -75,7 +62,7 @@ fn checkpoint(shared: &Shared, lane: &mut Lane, kind: Kind) -> Result<()> {
     let (catalog, point) = log.snapshot(volume)?;
     let mut relations = shared.registry.all();
     relations.retain(|relation| relation.is_logged());
-    write_pages(lane, &relations, &mut pace)?;
+    lane.flush(&relations, &mut pace)?;
 
     // Pages that were freed, cut off or dropped meanwhile have not been written, so the records that
     // say so must be durable. A truncate makes its record last, before it gives up the token.
@@ -99,7 +86,7 @@ fn checkpoint(shared: &Shared, lane: &mut Lane, kind: Kind) -> Result<()> {
 fn close(shared: &Shared, lane: &mut Lane) -> Result<()> {
     let (log, volume) = (&shared.log, &shared.volume);
     let relations = shared.registry.all();
-    let written = write_pages(lane, &relations, &mut FullSpeed);
+    let written = lane.flush(&relations, &mut FullSpeed);
     // Whether or not the pages could be written.
     lane.make_durable(log.newest())?;
     written?;

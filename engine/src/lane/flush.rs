@@ -1,12 +1,13 @@
 //! Writing a relation's dirty pages on request.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Lane;
 use super::write::Outgoing;
 use crate::Result;
 use crate::pool::{Mode, Standing};
-use crate::relation::{Pinned, Trait};
+use crate::relation::{Pinned, RelationState, Trait};
 
 /// How often pages that were busy are tried again together, before each takes the token.
 const RETRIES: usize = 4;
@@ -61,7 +62,8 @@ impl Lane {
     }
 
     /// Writes every change to these relations that was made, or latched, before the call.
-    pub fn flush(&mut self, relations: &[Pinned], pace: &mut dyn Pace) -> Result<()> {
+    pub fn flush(&mut self, relations: &[Arc<RelationState>], pace: &mut dyn Pace) -> Result<()> {
+        let relations: Vec<Pinned> = relations.iter().map(|it| self.pins.pin(it)).collect();
         // One past the end, where an append may have latched its entry and passed its checks.
         let ends: Vec<u64> = (relations.iter())
             .map(|relation| relation.pages() + 1)

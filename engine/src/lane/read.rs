@@ -10,13 +10,13 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::{Lane, Receipt};
-use crate::pool::{Arrival, FrameId, Outcome, Queue, Source, Standing, Word};
+use crate::pool::{Arrival, FrameId, Outcome, Pool, Queue, Source, Standing, Word};
 use crate::relation::{Pinned, Trait};
 use crate::statistics::Event;
 use crate::{Error, PageNumber, Result};
 
 /// Neighbours merge into reads of up to this size.
-pub(crate) const MAX_READ_BYTES: usize = 1 << 20;
+const MAX_READ_BYTES: usize = 1 << 20;
 
 /// Each page's frame, and its latch word when the read began.
 type Targets = SmallVec<[(FrameId, Word); 1]>;
@@ -69,11 +69,11 @@ pub(crate) struct Progress {
     pub missed: usize,
 }
 
-impl Lane {
-    pub fn max_read_pages(&self) -> usize {
-        MAX_READ_BYTES / self.shared.pool.frames.page_size()
-    }
+pub(crate) fn max_read_pages(pool: &Pool) -> usize {
+    MAX_READ_BYTES / pool.frames.page_size()
+}
 
+impl Lane {
     pub(super) fn read_one(
         &mut self,
         relation: &Pinned,
@@ -95,7 +95,7 @@ impl Lane {
                 continue;
             }
             let mut count = 1;
-            while count < self.max_read_pages()
+            while count < max_read_pages(&self.shared.pool)
                 && (pages.next_if(|&page| {
                     page == first + count as u64
                         && self.needs_read(relation, page)

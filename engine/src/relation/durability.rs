@@ -54,8 +54,7 @@ impl Shared {
 
     fn convert(&self, lane: &mut Lane, relation: &Arc<RelationState>) -> Result<()> {
         // This waits for the changes that were admitted before.
-        let pinned = lane.pins.pin(relation);
-        lane.flush(&[pinned], &mut FullSpeed)?;
+        lane.flush(std::slice::from_ref(relation), &mut FullSpeed)?;
         self.volume.flush(&mut lane.port)?;
         let record = RelationRecord {
             is_logged: true,

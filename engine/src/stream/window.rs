@@ -1,6 +1,6 @@
 //! How far to read ahead.
 
-use crate::lane::MAX_READ_BYTES;
+use crate::lane::max_read_pages;
 use crate::shared::Shared;
 
 const MAX_BYTES: usize = 8 << 20;
@@ -35,8 +35,7 @@ impl Window {
                 .saturating_sub(passed)
                 .max(Self::CLOSED.distance)
         };
-        let read_pages = MAX_READ_BYTES / shared.pool.frames.page_size();
-        self.step = (self.distance / 4).clamp(1, read_pages);
+        self.step = (self.distance / 4).clamp(1, max_read_pages(&shared.pool));
     }
 
     /// All workers' windows together fit in probation, or pages would leave before their turn.
