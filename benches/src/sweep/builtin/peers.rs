@@ -71,6 +71,7 @@ nearpage = {{ pool = {pool} }}
 {fio}
 "#
     );
+    let large_pool = quoted(data_mib.min(size.memory_mib / 4).max(pool_mib));
     let append = format!(
         r#"metric = "bytes_per_sec"
 
@@ -80,9 +81,9 @@ data = {data}
 workers = {workers}
 
 [vary.store]
-"nearpage unlogged" = {{ pool = {data}, durability = "off" }}
+"nearpage unlogged" = {{ pool = {large_pool}, durability = "off" }}
 "nearpage unlogged, small pool" = {{ pool = {pool}, durability = "off" }}
-"nearpage logged" = {{ pool = {data}, durability = "async" }}
+"nearpage logged" = {{ pool = {large_pool}, durability = "async" }}
 {fio}
 "#
     );
