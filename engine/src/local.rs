@@ -34,3 +34,10 @@ impl<T> Deref for Local<T> {
         &self.0.0
     }
 }
+
+#[test]
+fn the_counts_have_a_cache_line_to_themselves() {
+    let handles: Vec<Local<u8>> = (0..16).map(|_| Local::new(Arc::new(0))).collect();
+    // The counts lie before the value, padded to its alignment.
+    assert!(handles.iter().all(|it| Rc::as_ptr(&it.0).addr() % 64 == 0));
+}

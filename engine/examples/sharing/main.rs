@@ -17,14 +17,26 @@ use table::Row;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
-/// The argument with which this program runs itself.
-const UNDER_COUNTER: &str = "--under-counter";
+/// Set when this program runs itself.
+const UNDER_COUNTER: &str = "NEARPAGE_UNDER_COUNTER";
+
+fn is_under_counter() -> bool {
+    let is_under = std::env::var_os(UNDER_COUNTER).is_some();
+    if is_under {
+        // A worker that unwound would leave the others at a barrier.
+        std::panic::set_hook(Box::new(|panic| {
+            eprintln!("{panic}");
+            std::process::exit(1);
+        }));
+    }
+    is_under
+}
 
 fn model(lists_lines: bool) -> Outcome<()> {
     if cfg!(debug_assertions) {
         return Err("an unoptimised build makes other stores\n  fix: add --release".into());
     }
-    let rows = table::rows_of(&valgrind::transcript()?)?;
+    let rows = table::rows_of(&valgrind::transcript(&[])?)?;
     if rows.is_empty() {
         return Err("the counter reported nothing".into());
     }
@@ -46,16 +58,9 @@ fn model(lists_lines: bool) -> Outcome<()> {
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let outcome = match &arguments[..] {
+        [] if is_under_counter() => operations::run().map_err(Into::into),
         [] => model(false),
         [only] if only == "--lines" => model(true),
-        [only] if only == UNDER_COUNTER => {
-            // A worker that unwound would leave the others at a barrier.
-            std::panic::set_hook(Box::new(|panic| {
-                eprintln!("{panic}");
-                std::process::exit(1);
-            }));
-            operations::run().map_err(Into::into)
-        }
         _ => {
             eprintln!("error: unknown arguments {arguments:?}\n  fix: give none, or --lines");
             return ExitCode::from(2);
@@ -68,4 +73,19 @@ fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+/// The other rows depend on how the threads take turns.
+#[cfg(target_arch = "x86_64")]
+#[test]
+#[ignore = "needs valgrind"]
+fn the_counter_finds_every_store_to_the_control_and_none_of_a_hit() {
+    if is_under_counter() {
+        operations::exact(&mut server::Server::open(1).unwrap()).unwrap();
+        return;
+    }
+    let this_test = ["--ignored", "--nocapture", "--quiet", "the_counter_finds"];
+    let rows = table::rows_of(&valgrind::transcript(&this_test).unwrap()).unwrap();
+    let verdicts: Vec<_> = rows.iter().map(|it| (&*it.name, it.complaint())).collect();
+    assert_eq!(verdicts, [("control", None), ("hit", None)]);
 }

@@ -66,7 +66,8 @@ fn print_commits(name: &str, least_rate: u64, commits: u64, work: &Work) {
 
 pub fn run() -> Result<()> {
     let mut server = Server::open(1)?;
-    in_the_pool(&mut server)?;
+    let hot = exact(&mut server)?;
+    commits(&mut server, &hot);
     beyond_the_pool(&mut server)?;
     server.engine.abandon();
 
@@ -76,7 +77,8 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-fn in_the_pool(server: &mut Server) -> Result<()> {
+/// The rows that are the same in every run. Returns the relation of their hits.
+pub fn exact(server: &mut Server) -> Result<Relation> {
     let (hot, worker) = (server.engine.create("hot")?, server.engine.worker()?);
     (0..HOT_PAGES).try_for_each(|_| append(&worker, &hot))?;
     for page in (0..HOT_PAGES).cycle().take(4 * HOT_PAGES as usize) {
@@ -97,8 +99,11 @@ fn in_the_pool(server: &mut Server) -> Result<()> {
         peek(worker, &hot, HOT_PAGES, random)
     });
     println!("done {} {UNLIMITED} hit|", work.counters.hits);
+    Ok(hot)
+}
 
-    let commit = |worker: &Worker, random: &mut Rng| update(worker, &hot, HOT_PAGES, random);
+fn commits(server: &mut Server, hot: &Relation) {
+    let commit = |worker: &Worker, random: &mut Rng| update(worker, hot, HOT_PAGES, random);
     let work = server.measure(8, SHORT_TURNS, |worker: &Worker, _, random: &mut Rng| {
         commit(worker, random).map(drop)
     });
@@ -124,7 +129,6 @@ fn in_the_pool(server: &mut Server) -> Result<()> {
         worker.wait_durable(commit(worker, random)?)
     });
     print_commits("commit, the thread waits", 0, work.steps, &work);
-    Ok(())
 }
 
 /// Fills the pool, and half as much again, with one relation.

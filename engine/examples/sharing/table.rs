@@ -124,3 +124,17 @@ impl Row {
         }
     }
 }
+
+#[test]
+fn a_row_fails_when_its_hottest_line_saturates_below_its_least_rate() {
+    let complaint = |shared: &str, done: &str| {
+        rows_of(&format!("shared {shared}\ndone {done}|")).unwrap()[0].complaint()
+    };
+    // A third of a store at 150 ns is 20M a second.
+    assert_eq!(complaint("9000 333", "1000 20000000 miss"), None);
+    let capped = complaint("9000 334", "1000 20000000 miss").unwrap();
+    assert_eq!(capped, "miss: one line saturates below 20M a second");
+    assert!(complaint("1 0", &format!("1000 {UNLIMITED} hit")).is_some());
+    assert!(complaint("999 999", "1000 0 control").is_some());
+    assert!(complaint("0 0", "0 0 miss").is_some());
+}

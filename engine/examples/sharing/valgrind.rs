@@ -47,7 +47,7 @@ fn build_counter(folder: &Path) -> Outcome<()> {
 }
 
 /// All that the counter and the operations printed.
-pub fn transcript() -> Outcome<String> {
+pub fn transcript(arguments: &[&str]) -> Outcome<String> {
     let folder = tempfile::tempdir()?;
     build_counter(folder.path())?;
     // Valgrind looks for this beside a tool. It serves tools that replace functions, as ours does not.
@@ -61,7 +61,9 @@ pub fn transcript() -> Outcome<String> {
         Command::new("valgrind")
             .args(["--tool=counter", "--quiet", "--log-fd=1", "--vgdb=no"])
             .args(["--fair-sched=yes", "--run-libc-freeres=no"])
-            .args([env::current_exe()?.as_os_str(), UNDER_COUNTER.as_ref()])
+            .arg(env::current_exe()?)
+            .args(arguments)
+            .env(UNDER_COUNTER, "1")
             .env("VALGRIND_LIB", folder.path())
             // What glibc allows itself on 128 cores.
             .env("MALLOC_ARENA_MAX", "1024"),

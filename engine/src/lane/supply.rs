@@ -93,19 +93,14 @@ impl Lane {
         }
     }
 
-    /// Refills our freelist from others. Half of a neighbour's, so that borrowing stays rare. Once
-    /// the pool is full, none of one that is running out: workers would pass the last frames around.
+    /// Refills our freelist from others.
     fn borrow(&self, wanted: usize) -> bool {
         let (pool, wanted) = (&self.shared.pool, wanted.max(BATCH));
-        let half = |lender: &Partition| match lender.free_frames() {
-            free if pool.has_filled() && free < lender.level().min(BATCH) => 0,
-            free => free.div_ceil(2),
-        };
         pool.borrow(
             self.partition,
             pool.partitions[self.partition].domain,
             wanted,
-            half,
+            |lender| lender.spare(pool.has_filled()),
         ) > 0
             || pool.borrow_surplus(self.partition, wanted) > 0
     }

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::FrameId;
 use super::replacement::Queue;
+use super::{BATCH, FrameId};
 use crate::sync::lock;
 
 pub(super) struct Lists {
@@ -94,6 +94,15 @@ impl Partition {
         self.free_frames() * 4 <= self.level() * 3
     }
 
+    /// How many frames a neighbour may borrow: half, so that borrowing stays rare. Once the pool has
+    /// filled, none of a list that is running out, or workers would pass the last frames around.
+    pub fn spare(&self, pool_has_filled: bool) -> usize {
+        match self.free_frames() {
+            free if pool_has_filled && free < self.level().min(BATCH) => 0,
+            free => free.div_ceil(2),
+        }
+    }
+
     pub fn take_demand(&self) -> usize {
         self.with_lists(|lists| std::mem::take(&mut lists.demand))
     }
@@ -110,4 +119,16 @@ impl Partition {
     pub fn return_read_quota(&self, frames: usize) {
         self.read_quota.fetch_add(frames, Relaxed);
     }
+}
+
+#[test]
+fn a_list_that_is_running_out_lends_only_until_the_pool_has_filled() {
+    let spare = |free, level| {
+        let partition = Partition::new(0, 0..free as u32, level, 0);
+        [false, true].map(|has_filled| partition.spare(has_filled))
+    };
+    assert_eq!(spare(1, 8), [1, 0]);
+    assert_eq!(spare(7, 8), [4, 0]);
+    assert_eq!(spare(8, 8), [4, 4]);
+    assert_eq!(spare(BATCH, 8 * BATCH), [BATCH / 2; 2]);
 }

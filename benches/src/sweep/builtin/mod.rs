@@ -146,6 +146,21 @@ mod tests {
     }
 
     #[test]
+    fn an_append_has_a_pool_as_large_as_its_data_if_a_quarter_of_the_memory_holds_it() {
+        let largest_pool_mib = |memory_mib| {
+            let size = Size {
+                memory_mib,
+                ..Size::new(&Topology::simulated(1, 2, 1), false)
+            };
+            let mut files = peers::device(&size).into_iter();
+            let (_, text) = files.find(|(name, _)| name == "device-append").unwrap();
+            pools(&text.parse().unwrap()).max().unwrap() >> 20
+        };
+        assert_eq!(largest_pool_mib(16 << 10), 1024);
+        assert_eq!(largest_pool_mib(1024), 256);
+    }
+
+    #[test]
     fn a_large_server_gets_the_sizes_of_the_threads_and_all_of_its_cpus() {
         let machine = Choice::load("xeon-8480-2s").unwrap().topology();
         let most_workers = |sweep| values(sweep, "workers").filter_map(Value::as_integer).max();
