@@ -62,6 +62,15 @@ pub struct Share {
 }
 
 impl Share {
+    pub(crate) fn new(index: usize, count: usize) -> Self {
+        Self { index, count }
+    }
+
+    /// How many parts there are.
+    pub fn count(self) -> usize {
+        self.count
+    }
+
     /// This part of `0..total`. Together the parts cover it exactly once.
     pub fn of(self, total: u64) -> Range<u64> {
         let edge = |index| (u128::from(total) * index as u128 / self.count as u128) as u64;
@@ -126,10 +135,7 @@ impl<'a> Lane<'a> {
 
     /// This worker's part of a job that all workers split.
     pub fn share(&self) -> Share {
-        Share {
-            index: self.index,
-            count: self.plan.workers,
-        }
+        Share::new(self.index, self.plan.workers)
     }
 
     /// Makes as many tasks as the plan's depth, and runs them until they are exhausted or the
@@ -153,7 +159,7 @@ impl<'a> Lane<'a> {
         let count = self.plan.workers * self.plan.depth;
         let stream = self.pass.number * count as u64 + index as u64;
         Task {
-            share: Share { index, count },
+            share: Share::new(index, count),
             seed: self.plan.seed.wrapping_mul(0xd134_2543_de82_ef95) ^ stream,
         }
     }
@@ -295,7 +301,7 @@ mod tests {
         for (total, count) in [(0, 3), (2, 5), (1000, 7), (u64::MAX, 64)] {
             let mut next = 0;
             for index in 0..count {
-                let range = Share { index, count }.of(total);
+                let range = Share::new(index, count).of(total);
                 assert_eq!(range.start, next);
                 next = range.end;
             }

@@ -12,6 +12,8 @@ mod redb;
 mod rocksdb;
 #[cfg(any(feature = "lmdb", feature = "redb"))]
 mod single_writer;
+#[cfg(any(feature = "rocksdb", test))]
+mod turns;
 
 use std::error::Error;
 use std::fs::File;

@@ -16,6 +16,8 @@ fn device_bytes(folder: &Folder, arguments: &str) -> u64 {
     let mut shell = Command::new("sh");
     shell.args(["-c", r#""$0" bench "$@" && cat /proc/$$/io"#]);
     shell.arg(env!("CARGO_BIN_EXE_nearpage"));
+    // One thread can replace so small a cache in its time slice, and each arena would grow to hold it.
+    shell.env("MALLOC_ARENA_MAX", "1");
     shell
         .args(arguments.split(' '))
         .current_dir(folder.path(""));

@@ -17,6 +17,7 @@ use rocksdb::{Cache, DB, DEFAULT_COLUMN_FAMILY_NAME, ReadOptions, WriteOptions};
 
 use self::tuning::{Format, Tuning};
 use super::combiner::Combiner;
+use super::turns::Turns;
 use super::{Fallible, explain, overwrite};
 use crate::durability::Durability;
 use crate::harness::Share;
@@ -35,6 +36,7 @@ pub(crate) struct RocksDb {
     cache_bytes: u64,
     /// The key at which warming goes on.
     unwarmed: Mutex<Option<Vec<u8>>>,
+    turns: Turns,
     _claim: File,
 }
 
@@ -54,22 +56,11 @@ impl Store for RocksDb {
         Ok(())
     }
 
-    /// Each worker fills its own part of the cache. The allocator has an arena for each thread, and
-    /// would keep that of a single filler beside what the workers read later.
+    /// The allocator has an arena for each thread, and seldom shrinks one. So the workers fill the
+    /// cache in turns, and the oldest blocks, which go first, leave room in every arena alike.
+    /// Otherwise the arenas would grow to one and a half times the cache, and pass a memory limit.
     fn warm(&self, share: Share) -> failure::Result<()> {
-        let mut unwarmed = self.unwarmed.lock().expect("no holder panics");
-        let Some(start) = unwarmed.take() else {
-            return Ok(());
-        };
-        let (mut entries, mut part) = (self.database.raw_iterator(), share.of(self.cache_bytes));
-        entries.seek(start);
-        while let Some((key, value)) = entries.item().filter(|_| !part.is_empty()) {
-            interrupt::check()?;
-            part.start += (key.len() + value.len()) as u64;
-            entries.next();
-        }
-        *unwarmed = entries.key().map(Vec::from);
-        Ok(entries.status().map_err(Error::abort)?)
+        (self.turns).take(share, self.cache_bytes, |bytes| self.cache_next(bytes))
     }
 
     #[inline]
@@ -162,8 +153,26 @@ impl RocksDb {
             cache_bytes,
             // Plain files have been read whole, to build their index.
             unwarmed: Mutex::new((tuning.format == Format::Blocks).then(Vec::new)),
+            turns: Turns::default(),
             _claim: claim,
         })
+    }
+
+    /// Brings the next `bytes` of the data into the cache.
+    fn cache_next(&self, mut bytes: u64) -> failure::Result<()> {
+        let mut unwarmed = self.unwarmed.lock().expect("no holder panics");
+        let Some(start) = unwarmed.take() else {
+            return Ok(());
+        };
+        let mut entries = self.database.raw_iterator();
+        entries.seek(start);
+        while let Some((key, value)) = entries.item().filter(|_| bytes > 0) {
+            interrupt::check()?;
+            bytes = bytes.saturating_sub((key.len() + value.len()) as u64);
+            entries.next();
+        }
+        *unwarmed = entries.key().map(Vec::from);
+        Ok(entries.status().map_err(Error::abort)?)
     }
 
     fn put(&self, key: &[u8], value: &[u8]) -> Fallible<bool> {
