@@ -34,6 +34,6 @@ mod pages;
 mod structure;
 
 pub use self::audit::{Shape, verify};
-pub use self::btree::{BTree, Cursor, Direction};
+pub use self::btree::{BTree, Cursor, Direction, KeyRange};
 pub use self::heap::{Heap, RowId, Scan};
 pub use self::overflow::MAX_VALUE_BYTES;

@@ -196,3 +196,15 @@ impl Link {
         Ok(())
     }
 }
+
+/// A cursor tries again after an error, so an iterator that did the same might never end.
+pub(crate) fn until_error<T>(
+    mut next: impl FnMut() -> Result<Option<T>>,
+) -> impl Iterator<Item = Result<T>> {
+    let mut has_failed = false;
+    std::iter::from_fn(move || {
+        let item = (!has_failed).then(&mut next)?;
+        has_failed = item.is_err();
+        item.transpose()
+    })
+}

@@ -9,22 +9,15 @@ pub(crate) fn check_kind(relation: &Relation, kind: u32, expected: &'static str)
     if relation.kind() == kind {
         return Ok(());
     }
-    Err(Error::WrongKind {
-        relation: relation.name().to_owned(),
-        kind: relation.kind(),
+    Err(Error::wrong_kind(
+        relation.name(),
+        relation.kind(),
         expected,
-    })
+    ))
 }
 
 pub(crate) fn find_or_create(engine: &Engine, name: &str, kind: u32) -> Result<Relation> {
-    loop {
-        let create = |_| engine.create_with(name, &RelationOptions::new().kind(kind));
-        match engine.relation(name).or_else(create) {
-            // Another thread made it in between.
-            Err(Error::RelationExists { .. }) => {}
-            result => return result,
-        }
-    }
+    engine.open_or_create_with(name, &RelationOptions::new().kind(kind))
 }
 
 /// `None` for a page that is free or past the end.
@@ -46,23 +39,19 @@ pub(crate) fn allocate_root<'c>(
     // Another change is making it.
     (page.number().get() == ROOT)
         .then_some(page)
-        .ok_or(Error::Restart)
+        .ok_or_else(|| change.fail(Error::Restart))
 }
 
 /// Inside a change this may only mean that the pages read do not fit together, which the engine
 /// finds out before it passes the error on.
 #[cold]
 pub(crate) fn damaged(relation: &str, page: u64, reason: impl Into<String>) -> Error {
-    Error::DamagedStructure {
-        relation: relation.to_owned(),
-        page: page.into(),
-        reason: reason.into(),
-    }
+    Error::damaged_structure(relation, page, reason)
 }
 
 pub(crate) fn check_size(what: &'static str, bytes: usize, limit: usize) -> Result<()> {
     if bytes > limit {
-        return Err(Error::TooLarge { what, bytes, limit });
+        return Err(Error::too_large(what, bytes, limit));
     }
     Ok(())
 }
@@ -83,8 +72,6 @@ pub(crate) fn check_within(
     if offset.checked_add(bytes).is_some_and(|end| end <= length) {
         return Ok(());
     }
-    Err(Error::InvalidInput {
-        relation: relation.name().to_owned(),
-        reason: format!("{bytes} bytes at offset {offset} reach past a value of {length} bytes"),
-    })
+    let reason = format!("{bytes} bytes at offset {offset} reach past a value of {length} bytes");
+    Err(Error::invalid_input(relation.name(), reason))
 }

@@ -24,7 +24,7 @@ pub(crate) struct Threads {
 impl Threads {
     /// Those that started are kept even on failure.
     pub fn start(&mut self, shared: &Arc<Shared>) -> Result<()> {
-        let anywhere = || shared.plan.seats.iter().map(|seat| seat.cpu).collect();
+        let anywhere = || shared.plan.cpus();
         let port = |shared: &Arc<Shared>| Port::shallow(&shared.volume.storage);
         let flush =
             |shared: &Shared, mut port: Port| shared.log.run_flusher(&shared.volume, &mut port);
@@ -91,7 +91,7 @@ impl Drop for StopOnPanic<'_> {
 }
 
 /// Returns once the thread has its tools. It makes those itself, since a queue belongs to its maker.
-fn spawn<T>(
+pub(crate) fn spawn<T>(
     shared: &Arc<Shared>,
     name: &str,
     cpus: Vec<CpuId>,

@@ -15,6 +15,7 @@ use crate::shared::Shared;
 use crate::worker::check_outside;
 use crate::{
     Builder, Commit, Error, Recovery, Relation, RelationOptions, Result, Statistics, Worker,
+    WorkerThreads,
 };
 
 /// An open volume with its pool. Share it between threads by reference or in an `Arc`.
@@ -101,6 +102,17 @@ impl Engine {
         Worker::attach(&self.shared, true)
     }
 
+    /// Starts 1 to 4,096 threads with a worker each, for callers that cannot keep one, such as the
+    /// tasks of tokio.
+    pub fn worker_threads(&self, count: usize) -> Result<WorkerThreads> {
+        WorkerThreads::start(&self.shared, count, false)
+    }
+
+    /// As [`Self::worker_threads`], with each thread pinned as by [`Self::pinned_worker`].
+    pub fn pinned_worker_threads(&self, count: usize) -> Result<WorkerThreads> {
+        WorkerThreads::start(&self.shared, count, true)
+    }
+
     /// Creates an empty, logged relation. A name has 1 to 255 bytes. The creation is durable with
     /// any later commit.
     pub fn create(&self, name: &str) -> Result<Relation> {
@@ -125,9 +137,15 @@ impl Engine {
 
     /// Finds a relation, or creates it.
     pub fn open_or_create(&self, name: &str) -> Result<Relation> {
+        self.open_or_create_with(name, &RelationOptions::new())
+    }
+
+    /// Finds a relation, or creates it with options. One that exists keeps its own, so compare its
+    /// [`kind`](Relation::kind) if that matters.
+    pub fn open_or_create_with(&self, name: &str, options: &RelationOptions) -> Result<Relation> {
         check_outside()?;
         loop {
-            match self.relation(name).or_else(|_| self.create(name)) {
+            match (self.relation(name)).or_else(|_| self.create_with(name, options)) {
                 // Another thread made it in between.
                 Err(Error::RelationExists { .. }) => {}
                 result => return result,
@@ -172,6 +190,27 @@ impl Engine {
         let log = &self.shared.log;
         log.epoch_of(commit)
             .is_ok_and(|epoch| log.is_durable(epoch))
+    }
+
+    /// Returns once a commit will survive a power loss. It is for a thread that has no worker, and
+    /// leaves the writing to the log's own thread, so [`Worker::wait_durable`] is a little quicker.
+    ///
+    /// After an error nobody knows whether it will, and the engine takes no more logged changes.
+    pub fn wait_durable(&self, commit: Commit) -> Result<()> {
+        check_outside()?;
+        let log = &self.shared.log;
+        log.wait(&self.shared.volume, log.epoch_of(commit)?)
+    }
+
+    /// As [`Self::wait_durable`], under any executor: the future is `Send`. The log's thread calls the
+    /// waker, which must not block.
+    pub async fn wait_durable_async(&self, commit: Commit) -> Result<()> {
+        let log = &self.shared.log;
+        let epoch = log.epoch_of(commit)?;
+        (log.awaited(&self.shared.volume, epoch, |waker| {
+            log.wake_after(epoch, waker)
+        }))
+        .await
     }
 
     /// Returns once every commit, creation, truncate and drop so far is durable.

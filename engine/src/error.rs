@@ -17,6 +17,7 @@ type Cause = Arc<dyn std::error::Error + Send + Sync>;
 pub enum Error {
     /// A setting is outside its limits, or contradicts the volume or the machine.
     #[error("invalid {setting}: {reason}")]
+    #[non_exhaustive]
     InvalidSetting {
         setting: &'static str,
         reason: String,
@@ -29,6 +30,7 @@ pub enum Error {
         "{device} holds data that is not a nearpage volume, and was left as it is\n  \
          fix: name a missing or empty file"
     )]
+    #[non_exhaustive]
     NotAVolume { device: String },
     /// A raw device holds no volume, and making one was not asked for.
     #[error(
@@ -36,9 +38,11 @@ pub enum Error {
          fix: to make one over all that it holds, set `format_raw(true)`, or pass --format to \
          `nearpage bench`"
     )]
+    #[non_exhaustive]
     Unformatted { device: String },
     /// A raw device is in use, carries somebody else's data, or is unfit. It was left as it is.
     #[error("cannot use {device}: {reason}\n  fix: {fix}")]
+    #[non_exhaustive]
     Refused {
         device: String,
         reason: String,
@@ -46,25 +50,31 @@ pub enum Error {
     },
     /// The volume was written by a newer version.
     #[error("{device} needs {needs}, which this version lacks\n  fix: use a newer nearpage")]
+    #[non_exhaustive]
     UnsupportedFormat { device: String, needs: String },
     /// A device of the volume was not named, or does not exist.
     #[error("{reason}\n  fix: name every device of the volume, in the order of its creation")]
+    #[non_exhaustive]
     MissingDevice { reason: String },
     /// A device is in the wrong place, of another volume, or an outdated copy.
     #[error(
         "{device} {reason}\n  fix: name every device of the volume, in the order of its creation"
     )]
+    #[non_exhaustive]
     WrongDevice { device: String, reason: String },
     /// Another engine has the volume open.
     #[error("{device} is in use by another engine\n  fix: close that one first")]
+    #[non_exhaustive]
     Locked { device: String },
     /// No device has room. Reads go on, and so do changes to existing pages.
     #[error(
         "no space is left for {device}\n  fix: drop a relation, or if it is a file, free some disk space"
     )]
+    #[non_exhaustive]
     DiskFull { device: String },
     /// A device reported an error.
     #[error("{}", describe_io(operation, device, cause))]
+    #[non_exhaustive]
     Io {
         operation: &'static str,
         device: String,
@@ -75,6 +85,7 @@ pub enum Error {
         "page {page} of relation {relation:?} is damaged: its checksum fails at byte {offset} of \
          {device}"
     )]
+    #[non_exhaustive]
     DamagedPage {
         relation: String,
         page: PageNumber,
@@ -83,12 +94,14 @@ pub enum Error {
     },
     /// The volume's own records are damaged.
     #[error("the volume on {device} is damaged: {reason}")]
+    #[non_exhaustive]
     DamagedVolume { device: String, reason: String },
     /// A part of the log that had been durable is unreadable, so the volume cannot be recovered.
     #[error(
         "the log is damaged at byte {offset} of {device}: {reason}\n  \
          fix: restore the volume from a copy; nothing in it has been changed"
     )]
+    #[non_exhaustive]
     DamagedLog {
         device: String,
         offset: u64,
@@ -99,18 +112,21 @@ pub enum Error {
         "the log of {bytes} bytes is full, and no checkpoint has made progress for {seconds} s\n  \
          fix: do not block inside a change, or enlarge the log"
     )]
+    #[non_exhaustive]
     LogFull { bytes: u64, seconds: u64 },
     /// One change wrote to relations of both kinds, and a crash could keep half of it.
     #[error(
         "a change wrote to logged relation {logged:?} and to unlogged relation {unlogged:?}\n  \
          fix: use two changes, or make both logged"
     )]
+    #[non_exhaustive]
     MixedChange { logged: String, unlogged: String },
     /// The ticket came from another engine.
     #[error("the commit belongs to another engine")]
     ForeignCommit,
     /// A structure in a relation contradicts itself, though the checksums of its pages hold.
     #[error("the structure in relation {relation:?} is damaged at page {page}: {reason}")]
+    #[non_exhaustive]
     DamagedStructure {
         relation: String,
         page: PageNumber,
@@ -118,6 +134,7 @@ pub enum Error {
     },
     /// A structure was opened on a relation with another's tag.
     #[error("relation {relation:?} is not {expected}: its kind is {kind:#x}")]
+    #[non_exhaustive]
     WrongKind {
         relation: String,
         kind: u32,
@@ -125,6 +142,7 @@ pub enum Error {
     },
     /// A key, value or row is longer than a structure takes.
     #[error("a {what} of {bytes} bytes is too long: the limit is {limit}")]
+    #[non_exhaustive]
     TooLarge {
         what: &'static str,
         bytes: usize,
@@ -132,21 +150,27 @@ pub enum Error {
     },
     /// A structure refused its input for another reason.
     #[error("invalid input for relation {relation:?}: {reason}")]
+    #[non_exhaustive]
     InvalidInput { relation: String, reason: String },
     /// No relation has this name.
     #[error("there is no relation {relation:?}")]
+    #[non_exhaustive]
     NoSuchRelation { relation: String },
     /// A relation has this name already.
     #[error("relation {relation:?} exists already")]
+    #[non_exhaustive]
     RelationExists { relation: String },
     /// The handle outlived its relation.
     #[error("relation {relation:?} was dropped")]
+    #[non_exhaustive]
     Dropped { relation: String },
     /// The handle came from another engine.
     #[error("the handle of relation {relation:?} belongs to another engine")]
+    #[non_exhaustive]
     ForeignRelation { relation: String },
     /// The page lies past the end of its relation.
     #[error("page {page} is past the end of relation {relation:?}, which has {pages} pages")]
+    #[non_exhaustive]
     PageOutOfRange {
         relation: String,
         page: PageNumber,
@@ -154,15 +178,18 @@ pub enum Error {
     },
     /// The page was freed and has not been allocated again.
     #[error("page {page} of relation {relation:?} is free")]
+    #[non_exhaustive]
     PageFree { relation: String, page: PageNumber },
     /// A change asked for a page whose earlier [`PageMut`](crate::PageMut) still exists.
     #[error(
         "page {page} of relation {relation:?} is already open in this change\n  \
          fix: use or drop its first handle"
     )]
+    #[non_exhaustive]
     PageInUse { relation: String, page: PageNumber },
     /// An access reached past a page's payload.
     #[error("{bytes} bytes at offset {offset} reach past a page's payload of {payload_size} bytes")]
+    #[non_exhaustive]
     OutOfBounds {
         offset: usize,
         bytes: usize,
@@ -173,12 +200,14 @@ pub enum Error {
         "a change may hold at most {limit} pages, which is half of the pool\n  \
          fix: split the change, or enlarge the pool"
     )]
+    #[non_exhaustive]
     ChangeTooLarge { limit: usize },
     /// Every frame stayed latched.
     #[error(
         "all {frames} frames of the pool are latched or in use\n  \
          fix: hold fewer pages at once, or enlarge the pool"
     )]
+    #[non_exhaustive]
     PoolExhausted { frames: usize },
     /// The engine was called from inside one of its own closures.
     #[error(
@@ -202,6 +231,41 @@ impl Error {
     /// Wraps an error of your own, so that a change can fail with it and be undone.
     pub fn abort(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::Aborted(Arc::from(cause.into()))
+    }
+
+    /// An [`Error::DamagedStructure`], for a structure of your own.
+    pub fn damaged_structure(
+        relation: impl Into<String>,
+        page: impl Into<PageNumber>,
+        reason: impl Into<String>,
+    ) -> Self {
+        Self::DamagedStructure {
+            relation: relation.into(),
+            page: page.into(),
+            reason: reason.into(),
+        }
+    }
+
+    /// An [`Error::WrongKind`], for a structure of your own. `expected` reads as "a queue" does.
+    pub fn wrong_kind(relation: impl Into<String>, kind: u32, expected: &'static str) -> Self {
+        Self::WrongKind {
+            relation: relation.into(),
+            kind,
+            expected,
+        }
+    }
+
+    /// An [`Error::TooLarge`], for a structure of your own. `what` reads as "message" does.
+    pub fn too_large(what: &'static str, bytes: usize, limit: usize) -> Self {
+        Self::TooLarge { what, bytes, limit }
+    }
+
+    /// An [`Error::InvalidInput`], for a structure of your own.
+    pub fn invalid_input(relation: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self::InvalidInput {
+            relation: relation.into(),
+            reason: reason.into(),
+        }
     }
 
     pub(crate) fn setting(setting: &'static str, reason: impl Into<String>) -> Self {

@@ -55,6 +55,7 @@ mod stream;
 mod sync;
 mod volume;
 mod worker;
+mod worker_threads;
 
 pub use nearpage_iodriver::{Driver, FaultTarget, MemoryStorage, Polling, Storage};
 pub use nearpage_numa::{Backing, CpuId, NodeId, Topology};
@@ -75,6 +76,7 @@ pub use self::relation::{Relation, RelationOptions};
 pub use self::statistics::{Counters, Statistics, WorkerId};
 pub use self::stream::{Strategy, Stream};
 pub use self::worker::{Glimpse, PageView, Resident, Version, Worker};
+pub use self::worker_threads::{Job, WorkerThreads};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

@@ -22,6 +22,11 @@ const MARKER: [u8; 4] = *b"page";
 pub struct PageNumber(pub(crate) u64);
 
 impl PageNumber {
+    /// As `From<u64>`, for constants.
+    pub const fn new(number: u64) -> Self {
+        Self(number)
+    }
+
     /// The number itself, to store in another page.
     pub const fn get(self) -> u64 {
         self.0
@@ -31,6 +36,12 @@ impl PageNumber {
 impl From<u64> for PageNumber {
     fn from(number: u64) -> Self {
         Self(number)
+    }
+}
+
+impl From<PageNumber> for u64 {
+    fn from(number: PageNumber) -> Self {
+        number.0
     }
 }
 

@@ -65,6 +65,11 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// Every CPU that the engine may use.
+    pub fn cpus(&self) -> Vec<CpuId> {
+        self.seats.iter().map(|seat| seat.cpu).collect()
+    }
+
     pub fn new(topology: &Topology, wishes: Wishes) -> Result<Self> {
         let homes = topology.homes();
         if homes.iter().any(|home| home.cores.is_empty()) {

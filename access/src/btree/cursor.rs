@@ -2,19 +2,20 @@
 //! splits and merges cannot make it skip or repeat a key.
 
 use std::fmt;
-use std::ops::{Bound, Range, RangeBounds};
+use std::ops::{Bound, Range};
 
 use nearpage::{Change, Relation, Resident, Result, Worker};
 
 use super::BTree;
+use super::key_range::KeyRange;
 use super::lookup::{Descent, Seen, misplaced};
 use super::node::Node;
 use super::upcoming::Upcoming;
 use crate::bytes::part;
-use crate::pages::{Blocking, Pages, Query, Reader, Yielding, now};
+use crate::pages::{Blocking, Pages, Query, Reader, Yielding, now, until_error};
 
 /// The order of a [`Cursor`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Direction {
     /// Rising keys.
     Forward,
@@ -61,10 +62,10 @@ impl BTree {
     /// assert_eq!(cursor.next()?, None);
     /// # Ok::<(), Error>(())
     /// ```
-    pub fn range<'a, K: AsRef<[u8]>>(
+    pub fn range<'a>(
         &'a self,
         worker: &'a Worker,
-        range: impl RangeBounds<K>,
+        range: impl KeyRange,
         direction: Direction,
     ) -> Cursor<'a> {
         Cursor::new(self, Reader::Worker(worker), range, direction)
@@ -72,10 +73,10 @@ impl BTree {
 
     /// As [`Self::range`], as part of a change. That commits only if no key has come or gone in the
     /// part that was read. Its own writes show only in leaves that the cursor has yet to reach.
-    pub fn range_in<'a, K: AsRef<[u8]>>(
+    pub fn range_in<'a>(
         &'a self,
         change: &'a Change<'_>,
-        range: impl RangeBounds<K>,
+        range: impl KeyRange,
         direction: Direction,
     ) -> Cursor<'a> {
         Cursor::new(self, Reader::Change(change), range, direction)
@@ -83,26 +84,27 @@ impl BTree {
 
     /// All entries.
     pub fn entries<'a>(&'a self, worker: &'a Worker, direction: Direction) -> Cursor<'a> {
-        self.range::<&[u8]>(worker, .., direction)
+        self.range(worker, .., direction)
     }
 }
 
 impl<'a> Cursor<'a> {
-    fn new<K: AsRef<[u8]>>(
+    fn new(
         tree: &'a BTree,
         reader: Reader<'a>,
-        range: impl RangeBounds<K>,
+        range: impl KeyRange,
         direction: Direction,
     ) -> Self {
-        let successor = |key: &K| [key.as_ref(), &[0]].concat();
-        let from = match range.start_bound() {
-            Bound::Included(key) => key.as_ref().to_vec(),
+        let successor = |key: &[u8]| [key, &[0]].concat();
+        let (start, end) = range.key_bounds();
+        let from = match start {
+            Bound::Included(key) => key.to_vec(),
             Bound::Excluded(key) => successor(key),
             Bound::Unbounded => Vec::new(),
         };
-        let to = match range.end_bound() {
+        let to = match end {
             Bound::Included(key) => Some(successor(key)),
-            Bound::Excluded(key) => Some(key.as_ref().to_vec()),
+            Bound::Excluded(key) => Some(key.to_vec()),
             Bound::Unbounded => None,
         };
         let is_done = to.as_ref().is_some_and(|to| *to <= from);
@@ -141,6 +143,11 @@ impl<'a> Cursor<'a> {
             Reader::Worker(worker) => self.advance(Yielding(worker)).await,
             Reader::Change(_) => self.next(),
         }
+    }
+
+    /// An iterator over copies of the entries, which ends after its first error.
+    pub fn copied(mut self) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> {
+        until_error(move || Ok((self.next()?).map(|(key, value)| (key.to_vec(), value.to_vec()))))
     }
 
     async fn advance(&mut self, pages: impl Pages) -> Result<Option<(&[u8], &[u8])>> {

@@ -61,13 +61,11 @@ impl BTree {
     }
 
     fn out_of_order(&self, key: &[u8]) -> Error {
-        Error::InvalidInput {
-            relation: self.relation.name().to_owned(),
-            reason: format!(
-                "key \"{}\" is not above all before it\n  fix: sort the keys, or insert them one by one",
-                key.escape_ascii()
-            ),
-        }
+        let reason = format!(
+            "key \"{}\" is not above all before it\n  fix: sort the keys, or insert them one by one",
+            key.escape_ascii()
+        );
+        Error::invalid_input(self.relation.name(), reason)
     }
 
     /// Adds a batch, in as many changes as it takes.

@@ -246,9 +246,10 @@ impl BTree {
     pub fn get<'v>(
         &self,
         worker: &Worker,
-        key: &[u8],
+        key: &(impl AsRef<[u8]> + ?Sized),
         buffer: &'v mut Vec<u8>,
     ) -> Result<Option<&'v [u8]>> {
+        let key = key.as_ref();
         let (relation, mut from) = (&self.relation, Descent::new());
         let is_found = match from.try_get(worker, relation, key, buffer) {
             Some(is_found) => is_found,
@@ -266,9 +267,10 @@ impl BTree {
     pub async fn get_async<'v>(
         &self,
         worker: &Worker,
-        key: &[u8],
+        key: &(impl AsRef<[u8]> + ?Sized),
         buffer: &'v mut Vec<u8>,
     ) -> Result<Option<&'v [u8]>> {
+        let key = key.as_ref();
         let (relation, mut from) = (&self.relation, Descent::new());
         let is_found = match from.try_get(worker, relation, key, buffer) {
             Some(is_found) => is_found,
@@ -290,9 +292,10 @@ impl BTree {
     pub fn get_in<'v>(
         &self,
         change: &Change<'_>,
-        key: &[u8],
+        key: &(impl AsRef<[u8]> + ?Sized),
         buffer: &'v mut Vec<u8>,
     ) -> Result<Option<&'v [u8]>> {
+        let key = key.as_ref();
         now(self.get_through(change, key, buffer))
     }
 

@@ -4,6 +4,7 @@ mod batch;
 mod cursor;
 mod draft;
 mod edit;
+mod key_range;
 mod load;
 mod lookup;
 mod merge;
@@ -17,6 +18,7 @@ mod write;
 use nearpage::{Engine, Relation, Result, Worker};
 
 pub use self::cursor::{Cursor, Direction};
+pub use self::key_range::KeyRange;
 pub(crate) use self::verifier::verify;
 use crate::Shape;
 use crate::audit::verify_live;

@@ -16,7 +16,13 @@ use crate::structure::{ROOT, allocate_root, check_size, check_within, whole};
 
 impl BTree {
     /// Sets the value of `key`. True if the key is new.
-    pub fn insert(&self, change: &Change<'_>, key: &[u8], value: &[u8]) -> Result<bool> {
+    pub fn insert(
+        &self,
+        change: &Change<'_>,
+        key: &(impl AsRef<[u8]> + ?Sized),
+        value: &(impl AsRef<[u8]> + ?Sized),
+    ) -> Result<bool> {
+        let (key, value) = (key.as_ref(), value.as_ref());
         self.check_sizes(key, value)?;
         whole(change, || {
             let (leaf, header) = self.latch_or_plant(change, key)?;
@@ -51,10 +57,11 @@ impl BTree {
     pub fn update(
         &self,
         change: &Change<'_>,
-        key: &[u8],
+        key: &(impl AsRef<[u8]> + ?Sized),
         offset: usize,
-        bytes: &[u8],
+        bytes: &(impl AsRef<[u8]> + ?Sized),
     ) -> Result<bool> {
+        let (key, bytes) = (key.as_ref(), bytes.as_ref());
         let Some((mut leaf, header)) = self.latch(change, key, 0)? else {
             return Ok(false);
         };
@@ -80,7 +87,8 @@ impl BTree {
     }
 
     /// Removes a key. False if there is none. Pages that this empties are freed for reuse.
-    pub fn remove(&self, change: &Change<'_>, key: &[u8]) -> Result<bool> {
+    pub fn remove(&self, change: &Change<'_>, key: &(impl AsRef<[u8]> + ?Sized)) -> Result<bool> {
+        let key = key.as_ref();
         let Some((mut leaf, header)) = self.latch(change, key, 0)? else {
             return Ok(false);
         };

@@ -9,7 +9,7 @@ use super::rows::{Header, Kind};
 use super::{Heap, RowId};
 use crate::bytes::part;
 use crate::overflow;
-use crate::pages::{Blocking, Link, Pages, Query, Reader, Yielding, now};
+use crate::pages::{Blocking, Link, Pages, Query, Reader, Yielding, now, until_error};
 use crate::structure::{damaged, if_present};
 
 struct Get<'a> {
@@ -182,6 +182,11 @@ impl<'a> Scan<'a> {
             Reader::Worker(worker) => self.advance(Yielding(worker)).await,
             Reader::Change(_) => self.next(),
         }
+    }
+
+    /// An iterator over copies of the rows, which ends after its first error.
+    pub fn copied(mut self) -> impl Iterator<Item = Result<(RowId, Vec<u8>)>> {
+        until_error(move || Ok(self.next()?.map(|(id, row)| (id, row.to_vec()))))
     }
 
     async fn advance(&mut self, pages: impl Pages) -> Result<Option<(RowId, &[u8])>> {

@@ -26,7 +26,8 @@ impl Latched<'_> {
 
 impl Heap {
     /// Adds a row.
-    pub fn insert(&self, change: &Change<'_>, row: &[u8]) -> Result<RowId> {
+    pub fn insert(&self, change: &Change<'_>, row: &(impl AsRef<[u8]> + ?Sized)) -> Result<RowId> {
+        let row = row.as_ref();
         check_size("row", row.len(), MAX_VALUE_BYTES)?;
         whole(change, || {
             let mut placer = Placer::new(self, change)?;
@@ -61,8 +62,9 @@ impl Heap {
         change: &Change<'_>,
         id: RowId,
         offset: usize,
-        bytes: &[u8],
+        bytes: &(impl AsRef<[u8]> + ?Sized),
     ) -> Result<bool> {
+        let bytes = bytes.as_ref();
         let Some(mut found) = self.latch_home(change, id)? else {
             return Ok(false);
         };
@@ -86,7 +88,13 @@ impl Heap {
     }
 
     /// Gives a row new contents of any length. It keeps its id. False if there is no such row.
-    pub fn replace(&self, change: &Change<'_>, id: RowId, row: &[u8]) -> Result<bool> {
+    pub fn replace(
+        &self,
+        change: &Change<'_>,
+        id: RowId,
+        row: &(impl AsRef<[u8]> + ?Sized),
+    ) -> Result<bool> {
+        let row = row.as_ref();
         check_size("row", row.len(), MAX_VALUE_BYTES)?;
         let Some(mut home) = self.latch_home(change, id)? else {
             return Ok(false);
@@ -135,7 +143,7 @@ impl Heap {
     }
 
     /// Removes a row. False if there is none. A page that this empties is freed for reuse.
-    pub fn delete(&self, change: &Change<'_>, id: RowId) -> Result<bool> {
+    pub fn remove(&self, change: &Change<'_>, id: RowId) -> Result<bool> {
         let Some(home) = self.latch_home(change, id)? else {
             return Ok(false);
         };

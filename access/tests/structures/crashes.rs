@@ -45,7 +45,7 @@ fn apply(change: &Change<'_>, tree: &BTree, heap: &Heap, step: &Step) -> Result<
         (None, None) => return Ok(()),
         (Some(id), None) => {
             return heap
-                .delete(change, id)
+                .remove(change, id)
                 .and_then(|_| tree.remove(change, &step.key))
                 .map(drop);
         }

@@ -153,7 +153,7 @@ fn long_value_that_lists_a_foreign_page_is_neither_served_nor_followed_to_the_ro
         assert_fails!(update, Error::DamagedStructure { .. });
     }
     let result = worker.atomically(|change| {
-        heap.delete(change, id)
+        heap.remove(change, id)
             .and_then(|_| heap.insert_many(change, &[[0; 2000]; 4]))
     });
     assert_fails!(result, Error::DamagedStructure { .. });

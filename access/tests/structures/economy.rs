@@ -45,7 +45,7 @@ fn deleting_everything_and_loading_again_does_not_grow_the_volume() {
         for (number, id) in loaded {
             assert!(commit(&worker, |change| Ok(tree
                 .remove(change, &key(number))?
-                && heap.delete(change, id)?)));
+                && heap.remove(change, id)?)));
         }
         assert_eq!(tree.verify(&worker).unwrap().pages, 1);
         // The map's root and its two leaves.

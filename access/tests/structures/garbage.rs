@@ -79,7 +79,7 @@ fn exercise(sample: &Sample, random: &mut Rng) -> Vec<Error> {
                 let (key, id) = (&key(number), ids[usize::from(number)]);
                 match way {
                     0 | 1 => tree.remove(change, key)?,
-                    2 => heap.delete(change, id)?,
+                    2 => heap.remove(change, id)?,
                     3 => tree.update(change, key, 30, b"x")? | heap.update(change, id, 30, b"x")?,
                     4 | 5 => tree.insert(change, key, &value)?,
                     6 => heap.replace(change, id, &value)?,

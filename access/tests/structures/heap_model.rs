@@ -45,7 +45,7 @@ impl Run {
     }
 
     fn delete(&mut self, id: RowId) {
-        let existed = commit(&self.worker, |change| self.heap.delete(change, id));
+        let existed = commit(&self.worker, |change| self.heap.remove(change, id));
         assert_eq!(existed, self.model.remove(&id).is_some());
     }
 
@@ -85,7 +85,7 @@ impl Run {
     fn abort(&mut self) {
         let ([gone, changed], rows) = ([self.id(), self.id()], [(); 4].map(|()| self.row()));
         let result = self.worker.atomically(|change| {
-            self.heap.delete(change, gone)?;
+            self.heap.remove(change, gone)?;
             self.heap.replace(change, changed, &rows[0])?;
             self.heap.insert_many(change, &rows)?;
             Err::<(), _>(Error::abort("no"))
@@ -180,7 +180,7 @@ fn map_of_two_levels_leads_inserts_to_the_room_that_deletes_left() {
     let ids: Vec<RowId> = (0..90).flat_map(|_| insert(200)).collect();
     let holes: Vec<RowId> = ids.iter().copied().step_by(14).collect();
     for &id in &holes {
-        assert!(commit(&worker, |change| heap.delete(change, id)));
+        assert!(commit(&worker, |change| heap.remove(change, id)));
     }
     let before = heap.verify(&worker).unwrap();
     assert_eq!(before.height, 2);

@@ -58,7 +58,7 @@ fn values_around_the_end_of_the_first_list_keep_every_byte_and_free_every_page()
         assert!(tree.get(&worker, b"", buffer).unwrap() == Some(&value));
         assert!(heap.get(&worker, id, buffer).unwrap() == Some(&value));
         assert_eq!(tree.verify(&worker).unwrap().entries, 1);
-        assert!(commit(&worker, |change| heap.delete(change, id)));
+        assert!(commit(&worker, |change| heap.remove(change, id)));
         assert_eq!(heap.verify(&worker).unwrap().pages, 1);
     }
     assert!(commit(&worker, |change| tree.remove(change, b"")));

@@ -10,6 +10,7 @@ mod readers;
 mod refusals;
 mod sample;
 mod shortcuts;
+mod spellings;
 mod support;
 mod tree_model;
 mod truncation;

@@ -172,7 +172,7 @@ fn heap_scans_see_each_stable_row_once_and_whole_while_rows_move() {
                         _ => heap.replace(change, id, &uniform(byte))?,
                     };
                     match passing {
-                        Some(id) => heap.delete(change, id).map(|_| None),
+                        Some(id) => heap.remove(change, id).map(|_| None),
                         None => heap.insert(change, &uniform(byte / 2)).map(Some),
                     }
                 });

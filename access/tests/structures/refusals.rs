@@ -40,7 +40,8 @@ fn refused_input_changes_nothing_though_its_change_commits() {
             Error::TooLarge {
                 what: "key",
                 bytes: 513,
-                limit: 512
+                limit: 512,
+                ..
             }
         );
         assert_fails!(
@@ -189,7 +190,7 @@ fn rows_can_be_deleted_from_a_heap_that_has_filled_the_disk() {
     assert_fails!(insert(), Error::DiskFull { .. });
     // So that the last is past what one page of the map covers.
     assert!(ids.len() > 2 * 4096);
-    assert!(commit(&worker, |change| heap.delete(change, ids[ids.len() - 5])));
+    assert!(commit(&worker, |change| heap.remove(change, ids[ids.len() - 5])));
     assert_eq!(insert().unwrap(), ids[ids.len() - 5]);
     assert_eq!(heap.verify(&worker).unwrap().entries, ids.len() as u64);
 }

@@ -37,7 +37,7 @@ impl Sample {
             heap.replace(change, ids[1], &[2; 1500])?;
             ids[10..30]
                 .iter()
-                .try_for_each(|&id| heap.delete(change, id).map(drop))?;
+                .try_for_each(|&id| heap.remove(change, id).map(drop))?;
             Ok(ids)
         });
         Self {

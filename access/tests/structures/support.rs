@@ -19,7 +19,7 @@ pub const DIRECTIONS: [Direction; 2] = [Direction::Forward, Direction::Backward]
 pub fn settings(storage: &MemoryStorage, page_size: u32, pool_pages: u64) -> Builder {
     Engine::builder()
         .storage(Arc::new(storage.clone()))
-        .page_size(page_size)
+        .page_size(page_size as usize)
         .pool_size(pool_pages * u64::from(page_size))
         .extent_size(256 << 10)
 }

@@ -44,7 +44,7 @@ fn moves_between_two_indexed_heaps_are_atomic_and_serializable() {
             return Err(Error::abort("the index leads to the wrong row"));
         }
         sides[side].0.remove(change, &key(item))?;
-        sides[side].1.delete(change, id)?;
+        sides[side].1.remove(change, id)?;
         add(change, 1 - side, &key(item), buffer).map(drop)
     };
     let moved = in_threads(&engine, 6, |index, worker| {

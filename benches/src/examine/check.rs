@@ -125,11 +125,11 @@ impl From<&Error> for Problem {
             Error::DamagedPage { device, offset, .. }
             | Error::DamagedLog { device, offset, .. } => (Some(device.clone()), Some(*offset)),
             Error::DamagedVolume { device, .. }
-            | Error::NotAVolume { device }
+            | Error::NotAVolume { device, .. }
             | Error::UnsupportedFormat { device, .. }
             | Error::WrongDevice { device, .. }
             | Error::Refused { device, .. }
-            | Error::Locked { device }
+            | Error::Locked { device, .. }
             | Error::Io { device, .. } => (Some(device.clone()), None),
             _ => (None, None),
         };

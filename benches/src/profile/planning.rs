@@ -53,7 +53,7 @@ fn apply(builder: Builder, Setting { name, value, .. }: &Setting) -> Result<Buil
     };
     Ok(match *name {
         "pool" => builder.pool_size(size()?),
-        "page-size" => builder.page_size(size()?.try_into().unwrap_or(u32::MAX)),
+        "page-size" => builder.page_size(size()?.try_into().unwrap_or(usize::MAX)),
         "fill" => builder.fill(value.parse()?),
         "placement" => builder.placement(value.parse()?),
         "cleaners" => builder.cleaners(count()?),

@@ -72,7 +72,7 @@ impl VolumeSettings {
             .fill(self.fill)
             .workers(workers);
         if let Some(bytes) = self.page_bytes {
-            builder = builder.page_size(bytes);
+            builder = builder.page_size(bytes as usize);
         }
         if let Some(bytes) = self.extent_bytes {
             builder = builder.extent_size(bytes);

@@ -27,7 +27,7 @@ pub struct Builder {
     storage: Option<Arc<dyn Storage>>,
     topology: Option<Topology>,
     pool_bytes: u64,
-    page_size: Option<u32>,
+    page_size: Option<usize>,
     extent_bytes: u64,
     log_bytes: Option<u64>,
     is_log_separate: Option<bool>,
@@ -93,7 +93,7 @@ impl Builder {
     }
 
     /// A power of two from 4 to 64 KiB, fixed when the volume is created. 4 KiB by default.
-    pub fn page_size(mut self, bytes: u32) -> Self {
+    pub fn page_size(mut self, bytes: usize) -> Self {
         self.page_size = Some(bytes);
         self
     }
@@ -184,7 +184,9 @@ impl Builder {
         if self.storage.is_none() && self.driver != Driver::Memory {
             check_device_count(self.paths.len())?;
         }
-        if let Some(bytes) = self.page_size.filter(|&bytes| !is_page_size(bytes)) {
+        if let Some(bytes) =
+            (self.page_size).filter(|&bytes| !u32::try_from(bytes).is_ok_and(is_page_size))
+        {
             return Err(Error::setting(
                 "page size",
                 format!("{bytes} is not a power of two from 4 to 64 KiB"),
@@ -210,7 +212,12 @@ impl Builder {
         if self.storage.is_none() {
             self.check_log_device(self.paths.len())?;
         }
-        self.check_sizes(self.page_size.unwrap_or(4096).into())
+        self.check_sizes(self.new_page_size().into())
+    }
+
+    /// Of a volume that is yet to be made, once the settings have been checked.
+    fn new_page_size(&self) -> u32 {
+        self.page_size.map_or(4096, |bytes| bytes as u32)
     }
 
     fn check_log_device(&self, devices: usize) -> Result<()> {

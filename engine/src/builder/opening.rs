@@ -70,7 +70,7 @@ impl Builder {
         let label = Label {
             volume: u128::from_le_bytes(id),
             index: 0,
-            page_size: self.page_size.unwrap_or(4096),
+            page_size: self.new_page_size(),
             reserved_bytes: 0,
         };
         let roles = Roles {
@@ -135,7 +135,7 @@ impl Builder {
 
     fn check_agrees_with(&self, survey: &Survey) -> Result<()> {
         let page_size = survey.label.page_size;
-        if let Some(asked) = self.page_size.filter(|&asked| asked != page_size) {
+        if let Some(asked) = self.page_size.filter(|&asked| asked != page_size as usize) {
             let reason = format!(
                 "the volume has pages of {page_size} bytes, not {asked}\n  fix: leave the page size unset"
             );

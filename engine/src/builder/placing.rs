@@ -25,7 +25,7 @@ impl Builder {
             ..Self::new().io(Driver::Memory)
         };
         without_devices.check()?;
-        let page_size = self.page_size.unwrap_or(4096);
+        let page_size = self.new_page_size();
         Ok(PlacementPlan::of(self.plan(page_size)?, page_size))
     }
 

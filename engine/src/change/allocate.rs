@@ -30,8 +30,15 @@ impl Change<'_> {
         // Before the claim, to keep the race for the relation's end short.
         frames.clear(frame);
         let claim = self.step(|| self.claim(&pinned));
-        let (page, entry, origin) =
-            claim.inspect_err(|_| pool.release(self.worker.partition, &[frame], Source::Other))?;
+        let (page, entry, origin) = claim.map_err(|error| {
+            pool.release(self.worker.partition, &[frame], Source::Other);
+            match error {
+                // Only the token's holder meets this in here. As for any other run, it ends the
+                // change, and trimming the log may cure it.
+                Error::DiskFull { .. } => self.fail(error),
+                other => other,
+            }
+        })?;
         pool.descriptor(frame).assign(pinned.slot, page);
         entry.install(frame, Arrival::Allocated);
         let index = self.hold(Held::new(

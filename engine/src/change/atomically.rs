@@ -1,26 +1,16 @@
 //! Runs a change until it commits, with the waits that must not happen under a latch or the token.
 
-use std::future::poll_fn;
-use std::task::Poll;
-
 use super::Change;
 use super::finish::Need;
 use crate::lane::Face;
 use crate::pool::Standing;
-use crate::worker::at_once;
+use crate::worker::{at_once, yield_to_tasks};
 use crate::{Commit, Error, Result, Worker};
 
-async fn yield_to_tasks() {
-    let mut has_yielded = false;
-    poll_fn(|context| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await
-}
+/// Stands in for an error of the caller's type, which has been put aside.
+#[derive(Debug, thiserror::Error)]
+#[error("the change failed with an error of the caller's")]
+struct OwnError;
 
 impl Worker {
     /// Runs a change: all of its writes, allocations and frees happen, or none does, also across a
@@ -40,7 +30,7 @@ impl Worker {
     /// let (head, _) = worker.atomically(|change| Ok(change.allocate(&list)?.number()))?;
     /// let (tail, commit) = worker.atomically(|change| {
     ///     let tail = change.allocate(&list)?.number();
-    ///     change.write(&list, head)?.write(0, &tail.get().to_le_bytes());
+    ///     change.write(&list, head)?.set_u64(0, tail.get());
     ///     Ok(tail)
     /// })?;
     /// assert_eq!(worker.peek(&list, head, |page| page.u64(0))?, tail.get());
@@ -59,6 +49,68 @@ impl Worker {
         body: impl FnMut(&Change<'_>) -> Result<T>,
     ) -> Result<(T, Commit)> {
         self.atomically_by(Face::Async, body).await
+    }
+
+    /// As [`Self::atomically`], for a `body` with an error type of its own. The engine cannot look
+    /// into that, so to ask for another run, call [`Change::fail`] with [`Error::Restart`].
+    ///
+    /// ```
+    /// # use nearpage::*;
+    /// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+    /// # let (account, worker) = (engine.create("account")?, engine.worker()?);
+    /// # worker.atomically(|change| Ok(change.allocate(&account)?.set_u64(0, 30)))?;
+    /// #[derive(Debug, thiserror::Error)]
+    /// enum Refusal {
+    ///     #[error("the balance is {0}")]
+    ///     Overdrawn(u64),
+    ///     #[error(transparent)]
+    ///     Storage(#[from] Error),
+    /// }
+    ///
+    /// let withdrawal = worker.try_atomically(|change| {
+    ///     let mut page = change.write(&account, 0)?;
+    ///     let balance = page.u64(0);
+    ///     page.set_u64(0, balance.checked_sub(50).ok_or(Refusal::Overdrawn(balance))?);
+    ///     Ok(())
+    /// });
+    /// assert!(matches!(withdrawal, Err(Refusal::Overdrawn(30))));
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[inline]
+    pub fn try_atomically<T, E: From<Error>>(
+        &self,
+        body: impl FnMut(&Change<'_>) -> Result<T, E>,
+    ) -> Result<(T, Commit), E> {
+        at_once(self.try_atomically_by(Face::Blocking, body))
+    }
+
+    /// As [`Self::try_atomically`], letting other tasks run during a miss.
+    #[inline]
+    pub async fn try_atomically_async<T, E: From<Error>>(
+        &self,
+        body: impl FnMut(&Change<'_>) -> Result<T, E>,
+    ) -> Result<(T, Commit), E> {
+        self.try_atomically_by(Face::Async, body).await
+    }
+
+    #[inline]
+    async fn try_atomically_by<T, E: From<Error>>(
+        &self,
+        caller: Face,
+        mut body: impl FnMut(&Change<'_>) -> Result<T, E>,
+    ) -> Result<(T, Commit), E> {
+        let mut own_error = None;
+        let run = |change: &Change<'_>| {
+            body(change).map_err(|error| {
+                own_error = Some(error);
+                Error::abort(OwnError)
+            })
+        };
+        let outcome = self.atomically_by(caller, run).await;
+        outcome.map_err(|error| match (&error, own_error) {
+            (Error::Aborted(cause), Some(own)) if cause.is::<OwnError>() => own,
+            _ => error.into(),
+        })
     }
 
     #[inline]

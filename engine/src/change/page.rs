@@ -92,13 +92,7 @@ impl<'c> PageMut<'c> {
     pub fn copy_within(&mut self, from: Range<usize>, offset: usize) {
         let (scratch, bytes) = (&self.change.worker.scratch, from.len());
         let Some(source) = self.bytes().get(from.clone()) else {
-            let payload_size = self.bytes().len();
-            self.change.fail(Error::OutOfBounds {
-                offset: from.start,
-                bytes,
-                payload_size,
-            });
-            return;
+            return self.overrun(from.start, bytes);
         };
         if bytes > 0 {
             let mut copy = std::mem::take(&mut scratch.borrow_mut().copy);
@@ -107,7 +101,50 @@ impl<'c> PageMut<'c> {
             scratch.borrow_mut().copy = copy;
         }
     }
+
+    #[inline]
+    fn array<const BYTES: usize>(&self, offset: usize) -> [u8; BYTES] {
+        let found = (self.bytes().get(offset..)).and_then(<[u8]>::first_chunk);
+        found.copied().unwrap_or_else(|| {
+            self.overrun(offset, BYTES);
+            [0; BYTES]
+        })
+    }
+
+    #[cold]
+    fn overrun(&self, offset: usize, bytes: usize) {
+        self.change.fail(Error::OutOfBounds {
+            offset,
+            bytes,
+            payload_size: self.bytes().len(),
+        });
+    }
 }
+
+macro_rules! numbers {
+    ($($number:ident / $set:ident),*) => {
+        /// Numbers are little-endian and need no alignment, as in a [`PageView`](crate::PageView).
+        /// One that reaches past the payload reads as zero or is not written, and the change fails
+        /// with [`Error::OutOfBounds`].
+        impl PageMut<'_> {
+            $(
+                #[doc = concat!("The `", stringify!($number), "` at `offset`.")]
+                #[inline]
+                pub fn $number(&self, offset: usize) -> $number {
+                    $number::from_le_bytes(self.array(offset))
+                }
+
+                #[doc = concat!("Overwrites the `", stringify!($number), "` at `offset`.")]
+                #[inline]
+                pub fn $set(&mut self, offset: usize, value: $number) {
+                    self.write(offset, &value.to_le_bytes());
+                }
+            )*
+        }
+    };
+}
+
+numbers!(u8 / set_u8, u16 / set_u16, u32 / set_u32, u64 / set_u64);
 
 impl Drop for PageMut<'_> {
     #[inline]

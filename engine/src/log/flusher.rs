@@ -1,17 +1,19 @@
 //! The log's own thread. It writes epochs that nobody is waiting for, and those that are wanted by
 //! someone who cannot lead. It sleeps while nothing is committed.
 
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::Log;
+use crate::Result;
 use crate::sync::{Bell, lock};
 use crate::volume::{Port, Volume};
-use crate::worker::Inside;
+use crate::worker::{Inside, check_outside};
 
 /// How long records may lie in a buffer before a write of them begins, unless one is running.
 const TICK: Duration = Duration::from_millis(5);
@@ -51,6 +53,18 @@ impl Log {
         lock(&self.flusher.wakers).push((epoch, waker));
         self.request(epoch);
         self.flusher.bell.ring();
+    }
+
+    /// The outcome of `epoch`. Until there is one, `enlist` must see that its waker is woken then.
+    pub async fn awaited(&self, volume: &Volume, epoch: u64, enlist: impl Fn(Waker)) -> Result<()> {
+        poll_fn(|context| {
+            check_outside()?;
+            if self.outcome(volume, epoch).is_none() {
+                enlist(context.waker().clone());
+            }
+            (self.outcome(volume, epoch)).map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
     }
 
     fn wake_tasks(&self, volume: &Volume) {

@@ -51,10 +51,12 @@ use crate::{Error, Result};
 ///
 /// No ticket makes an unlogged relation survive a crash. That of a change to one covers only the
 /// logged changes that it saw.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// The tickets of one engine are ordered as they become durable, so `a.max(b)` covers both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Commit {
-    epoch: u64,
     engine: u64,
+    epoch: u64,
 }
 
 /// The boundary between two groups.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use crate::{Error, Result};
 
 /// Where each node's frames are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Placement {
     /// In that node's own memory.
@@ -42,7 +42,7 @@ impl FromStr for Placement {
 
 /// The order in which pinned workers take cores. Either way SMT siblings come after every working
 /// core has one worker, and the cleaners' own cores come last.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Fill {
     /// One node after another, and one socket after another.

@@ -1,7 +1,6 @@
 //! Waiting for commits to be durable.
 
-use std::future::poll_fn;
-use std::task::{Poll, Waker};
+use std::task::Waker;
 
 use super::{Worker, check_outside};
 use crate::log::Reservation;
@@ -25,20 +24,14 @@ impl Worker {
     pub async fn wait_durable_async(&self, commit: Commit) -> Result<()> {
         let (log, volume) = (&self.shared.log, &self.shared.volume);
         let epoch = log.epoch_of(commit)?;
-        poll_fn(|context| {
-            check_outside()?;
-            if log.outcome(volume, epoch).is_none() {
-                let waker = context.waker().clone();
-                if context.waker().data() == self.polling.get() {
-                    self.committers.borrow_mut().push((epoch, waker));
-                } else {
-                    log.wake_after(epoch, waker);
-                }
+        let enlist = |waker: Waker| {
+            if waker.data() == self.polling.get() {
+                self.committers.borrow_mut().push((epoch, waker));
+            } else {
+                log.wake_after(epoch, waker);
             }
-            log.outcome(volume, epoch)
-                .map_or(Poll::Pending, Poll::Ready)
-        })
-        .await
+        };
+        log.awaited(volume, epoch, enlist).await
     }
 
     /// Queues the tasks whose wait is over to be woken, and returns the epoch that the rest need.

@@ -45,6 +45,35 @@ impl Wake for Task {
     }
 }
 
+/// Wakes the executor, and none of its tasks.
+impl Wake for Ready {
+    fn wake(self: Arc<Self>) {
+        self.thread.unpark();
+    }
+}
+
+/// Who writes the log when every task waits for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LogWriter {
+    /// That saves a hand-over.
+    ThisThread,
+    /// New work may come from elsewhere meanwhile, and should not wait for a flush.
+    LogThread,
+}
+
+/// Lets the executor's other tasks run, and its reads be reaped.
+pub(crate) async fn yield_to_tasks() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
+}
+
 impl Worker {
     /// Runs a future on this thread until it is done.
     pub fn run<F: Future>(&self, future: F) -> F::Output {
@@ -68,6 +97,14 @@ impl Worker {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn run_all<F: Future>(&self, futures: impl IntoIterator<Item = F>) -> Vec<F::Output> {
+        self.run_tasks(futures, LogWriter::ThisThread)
+    }
+
+    pub(crate) fn run_tasks<F: Future>(
+        &self,
+        futures: impl IntoIterator<Item = F>,
+        log_writer: LogWriter,
+    ) -> Vec<F::Output> {
         let mut tasks: Vec<Option<Pin<Box<F>>>> = futures
             .into_iter()
             .map(|future| Some(Box::pin(future)))
@@ -87,7 +124,8 @@ impl Worker {
         };
         let wakers: Vec<Waker> = (0..tasks.len()).map(waker).collect();
         let mut results: Vec<Option<F::Output>> = tasks.iter().map(|_| None).collect();
-        let mut unfinished = tasks.len();
+        let (mut unfinished, mut enlisted) = (tasks.len(), None);
+        let (log, volume) = (&self.shared.log, &self.shared.volume);
 
         loop {
             for (word, bits) in ready
@@ -116,13 +154,21 @@ impl Worker {
             let can_run = ready.bits.iter().any(|bits| bits.load(Relaxed) != 0);
             let is_reading = self.lane.borrow().has_work_for_tasks();
             match awaited {
-                Some(epoch) if !can_run && !is_reading => {
+                Some(epoch) if can_run || is_reading => log.request(epoch),
+                Some(epoch) if log_writer == LogWriter::ThisThread => {
                     // The tasks find a failure for themselves.
                     let _ = self.with_lane(|lane| lane.make_durable(epoch));
                 }
-                Some(epoch) => self.shared.log.request(epoch),
-                None if !can_run && !is_reading => thread::park(),
-                None => {}
+                Some(epoch) => {
+                    if enlisted.replace(epoch) != Some(epoch) {
+                        log.wake_after(epoch, Waker::from(Arc::clone(&ready)));
+                    }
+                    if log.outcome(volume, epoch).is_none() {
+                        thread::park();
+                    }
+                }
+                None if can_run || is_reading => {}
+                None => thread::park(),
             }
             // A wake from another thread, or a durable epoch, is noticed when the next read completes.
             if is_reading {

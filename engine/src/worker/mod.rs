@@ -15,7 +15,7 @@ use std::task::Waker;
 
 use nearpage_numa::NodeId;
 
-pub(crate) use self::executor::at_once;
+pub(crate) use self::executor::{LogWriter, at_once, yield_to_tasks};
 pub(crate) use self::nesting::{Inside, check_outside};
 pub use self::resident::{Glimpse, Resident};
 pub(crate) use self::retry::{Attempt, Obstacle, Stall};

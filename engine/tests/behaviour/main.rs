@@ -15,6 +15,8 @@ mod kills;
 #[path = "../../../iodriver/tests/support/loops.rs"]
 mod loops;
 mod mount;
+mod numbers;
+mod own_errors;
 mod raw_creation;
 mod raw_devices;
 mod recovery;
@@ -31,3 +33,4 @@ mod topology;
 mod unlogged;
 mod volume;
 mod waiting;
+mod worker_threads;

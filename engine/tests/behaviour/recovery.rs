@@ -78,7 +78,7 @@ fn small_overlapping_unaligned_writes_survive_eviction_and_a_crash_at_every_page
     for kib in [4, 8, 16, 32, 64] {
         let mut storage = MemoryStorage::simulator(1, kib);
         let open = |storage: &MemoryStorage| {
-            let builder = on_storage(storage).page_size(kib as u32 * 1024);
+            let builder = on_storage(storage).page_size(kib as usize * 1024);
             builder.pool_size(64 * kib * KIB).open().unwrap()
         };
         let mut engine = open(&storage);

@@ -96,3 +96,30 @@ fn abandoned_engine_honours_only_the_tickets_that_were_durable() {
         }
     });
 }
+
+#[test]
+fn thread_without_a_worker_waits_on_the_engine_for_the_later_of_two_tickets() {
+    watched(|| {
+        let ((storage, tap, engine, table), (_, _, far, _)) = (tapped(1), tapped(1));
+        let worker = engine.worker().unwrap();
+        let earlier = store(&worker, &table, 0, 1).unwrap();
+        engine.wait_durable(earlier).unwrap();
+        assert!(engine.is_durable(earlier));
+
+        let mut hold = Some(tap.hold(Kind::LogWrite));
+        let both = earlier.max(store(&worker, &table, 0, 2).unwrap());
+        assert!(!engine.is_durable(both));
+        let wait = engine.wait_durable_async(both);
+        let elsewhere = || run_elsewhere(wait, || drop(hold.take()));
+        thread::scope(|scope| scope.spawn(elsewhere).join().unwrap()).unwrap();
+        assert!(hold.is_none());
+
+        assert_fails!(far.wait_durable(both), Error::ForeignCommit);
+        let nested = worker.peek(&table, 0, |_| engine.wait_durable(both));
+        assert_fails!(nested.unwrap(), Error::Nested);
+        drop(worker);
+        let engine = on_storage(&lose_power(engine, &storage, 1)).open().unwrap();
+        let table = engine.relation("table").unwrap();
+        assert_eq!(stored(&engine.worker().unwrap(), &table, 0), 2);
+    });
+}

@@ -10,7 +10,11 @@ use crate::support::*;
 
 fn survives_reopening(builder: Builder, page_size: u32) {
     let builder = builder.pool_size(64 * u64::from(page_size));
-    let engine = builder.clone().page_size(page_size).open().unwrap();
+    let engine = builder
+        .clone()
+        .page_size(page_size as usize)
+        .open()
+        .unwrap();
     let options = RelationOptions::new().kind(0xfeed_f00d);
     let index = engine.create_with("índex", &options).unwrap();
     let table = engine.create("table").unwrap();

@@ -69,7 +69,7 @@ fn change_that_is_too_large_changes_nothing() {
         });
         let half = engine.frames() / 2;
         for result in [endless, increment(&worker, &table, 0..half as u64 + 1)] {
-            assert!(matches!(result, Err(Error::ChangeTooLarge { limit }) if limit == half));
+            assert!(matches!(result, Err(Error::ChangeTooLarge { limit, .. }) if limit == half));
         }
         assert_eq!(table.pages(), 100);
         (0..100).for_each(|page| assert_eq!(content(&worker, &table, page), Content::new(0, page)));

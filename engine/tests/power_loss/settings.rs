@@ -55,7 +55,7 @@ impl Settings {
             .topology(Topology::simulated(1, 2, 1))
             .memory(Backing::Small)
             .separate_log(self.is_log_separate)
-            .page_size(self.page_size)
+            .page_size(self.page_size as usize)
             .pool_size(self.pool_pages * page_bytes)
             .extent_size(self.extent_pages * page_bytes)
             .log_size(self.log_bytes)

@@ -102,7 +102,8 @@ impl Set {
             .builder()
             .format_raw(true)
             .separate_log(volume.is_log_separate);
-        let builder = (volume.page_bytes.into_iter()).fold(builder, Builder::page_size);
+        let builder = (volume.page_bytes.into_iter())
+            .fold(builder, |builder, bytes| builder.page_size(bytes as usize));
         let builder = builder
             .pool_size(SMALLEST_POOL_BYTES)
             .memory(Backing::Small);

@@ -242,7 +242,7 @@ fn check_with_engine(volume: &VolumeSettings) -> Result<()> {
     builder = volume
         .page_bytes
         .into_iter()
-        .fold(builder, |it, bytes| it.page_size(bytes));
+        .fold(builder, |it, bytes| it.page_size(bytes as usize));
     builder = volume
         .extent_bytes
         .into_iter()
