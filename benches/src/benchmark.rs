@@ -1,189 +1,101 @@
-//! One run, from its options to its report.
+//! A run of `nearpage bench` from another program.
 
-use std::mem;
+use std::ffi::OsStr;
+use std::fmt::{self, Display, Formatter};
 
-use nearpage::{Backing, Driver, Placement, Topology};
+use clap::Parser;
 
-use crate::command::Options;
+use crate::bench::options::{Kind, Options};
+use crate::bench::report::RunReport;
+use crate::bench::run::Run;
+use crate::bench::store::Store;
 use crate::failure::{Failure, Result};
-use crate::harness::Plan;
-use crate::profile::{Choice, confine};
-use crate::report::{Granted, Report, Settings};
-use crate::store::Store;
-use crate::volume::{Volume, VolumeSettings};
-use crate::workloads::{Kind, Parameters, Recipe};
+use crate::terminal::arguments::mistake;
 
-pub(crate) const DEFAULT_POOL_BYTES: u64 = 128 << 20;
-/// For an engine that only lends its workers to another store.
-const IDLE_POOL_BYTES: u64 = 4 << 20;
-
-/// A run with every default filled in.
-#[derive(Debug)]
-pub struct Benchmark {
-    kind: Kind,
-    recipe: Box<dyn Recipe>,
-    volume: VolumeSettings,
-    profile: Option<Choice>,
-    ignored_options: Vec<&'static str>,
+#[derive(Parser)]
+#[command(
+    no_binary_name = true,
+    disable_help_flag = true,
+    args_override_self = true
+)]
+struct Arguments {
+    workload: Kind,
+    #[command(flatten)]
+    options: Options,
 }
 
+impl Arguments {
+    fn read(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Self> {
+        let arguments = arguments.into_iter().map(|it| it.as_ref().to_owned());
+        Self::try_parse_from(arguments).map_err(|error| Failure::Usage(mistake(&error)))
+    }
+}
+
+/// A workload and its options, checked and ready to run.
+///
+/// ```
+/// use nearpage_cli::{Benchmark, Failure};
+///
+/// let report = Benchmark::new("scan --io memory --pool 4MiB --data 1MiB".split(' '))?.run()?;
+/// assert_eq!((report.operations(), report.errors()), (256, 0));
+///
+/// assert!(matches!(Benchmark::new(["scan", "--workers", "0"]), Err(Failure::Usage(_))));
+/// # Ok::<(), Failure>(())
+/// ```
+#[derive(Debug)]
+pub struct Benchmark(Run);
+
 impl Benchmark {
-    /// Settles what will run. Nothing is created yet, and the machine is not looked at.
-    pub fn new(kind: Kind, options: Options) -> Result<Self> {
-        Self::of(kind, Kind::recipe, options)
+    /// Takes what follows `nearpage bench` on a command line: a workload and its options, without
+    /// `--json`. Nothing is created yet.
+    pub fn new(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Self> {
+        let Arguments { workload, options } = Arguments::read(arguments)?;
+        Run::new(workload, options).map(Self)
     }
 
     /// As [`Self::new`], for `lookup` or `ycsb` on a store of your own.
-    pub fn with_store<S: Store>(kind: Kind, options: Options) -> Result<Self> {
-        Self::of(kind, Kind::recipe_on::<S>, options)
-    }
-
-    fn of(
-        kind: Kind,
-        take_recipe: fn(Kind, &mut Options) -> Result<Box<dyn Recipe>>,
-        mut options: Options,
+    pub fn with_store<S: Store>(
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<Self> {
-        let mut ignored_options = options.given();
-        let profile = options.take_profile()?;
-        let recipe = take_recipe(kind, &mut options)?;
-        let volume = if recipe.uses_engine() {
-            take_volume_settings(&mut options, DEFAULT_POOL_BYTES)
-        } else {
-            let mut idle = Options {
-                io: Some(Driver::Memory),
-                cleaners: Some(0),
-                fill: options.fill.take(),
-                memory_limit: options.memory_limit.take(),
-                no_hardware: mem::take(&mut options.no_hardware),
-                ..Options::default()
-            };
-            take_volume_settings(&mut idle, IDLE_POOL_BYTES)
-        };
-        volume.check()?;
-        if let Some(limit_bytes) = volume.memory_limit_bytes {
-            check_limit(kind, limit_bytes, recipe.uses_engine().then_some(&volume))?;
-        }
-        // A profile's defaults are not the user's to answer for.
-        let left_over = options.given();
-        ignored_options.retain(|option| left_over.contains(option));
-        Ok(Self {
-            kind,
-            recipe,
-            volume,
-            profile,
-            ignored_options,
-        })
+        let Arguments { workload, options } = Arguments::read(arguments)?;
+        Run::with_store::<S>(workload, options).map(Self)
     }
 
-    /// Whether it leaves the data that it loads as it found it, so that runs can share a volume.
-    pub fn only_reads(&self) -> bool {
-        self.recipe.only_reads()
-    }
-
-    /// Its workers and its timing.
-    pub fn plan(&self) -> Plan {
-        self.recipe.plan()
-    }
-
-    /// Its amount of data, and the other settings that only some workloads have.
-    pub fn parameters(&self) -> Parameters {
-        self.recipe.parameters()
-    }
-
-    /// How it opens the engine.
-    pub fn volume(&self) -> &VolumeSettings {
-        &self.volume
-    }
-
-    /// The properties of a YCSB file that have no effect.
-    pub(crate) fn ignored_properties(&self) -> Vec<String> {
-        self.recipe.parameters().ignored_properties
-    }
-
-    /// The options that were given but do not apply to this run.
-    pub fn ignored_options(&self) -> &[&'static str] {
-        &self.ignored_options
-    }
-
-    /// Opens the volume, measures the workload, and closes the volume whatever happened. With a
-    /// profile, the process stays confined to its CPUs afterwards.
+    /// Loads the data, measures the workload and checks what it read. With `--profile`, the process
+    /// stays confined to the profile's CPUs afterwards.
     pub fn run(&self) -> Result<Report> {
-        let topology = self.profile.as_ref().map(confine_to).transpose()?;
-        let mut volume = Volume::open(&self.volume, self.recipe.plan().workers, topology)?;
-        let report = self.run_on(&mut volume);
-        let closed = volume.close();
-        report.and_then(|report| closed.map(|()| report))
-    }
-
-    fn run_on(&self, volume: &mut Volume) -> Result<Report> {
-        if self.volume.is_fresh {
-            volume.clear()?;
-        }
-        let measurement = self.recipe.measure(volume)?;
-        let (engine, plan) = (volume.engine(), self.recipe.plan());
-        let mut report = Report {
-            workload: self.kind.to_string(),
-            misses_per_sec: measurement.misses_per_sec(),
-            measurement,
-            granted: Granted::new(volume, plan),
-            settings: Settings::new(engine, &self.volume, plan, self.recipe.parameters()),
-            ignored_options: self.ignored_options.clone(),
-        };
-        report.settings.profile = self.profile.as_ref().map(|it| it.name().to_owned());
-        if !self.recipe.uses_engine() {
-            report.leave_out_engine(self.recipe.parameters().pool_bytes);
-        }
-        Ok(report)
+        self.0.measure().map(Report)
     }
 }
 
-fn check_limit(kind: Kind, limit_bytes: u64, volume: Option<&VolumeSettings>) -> Result<()> {
-    if kind == Kind::Recovery {
-        return Err(Failure::Usage(
-            "recovery makes a new pool on the clock, which a memory limit cannot account for\n  \
-             fix: leave out --memory-limit"
-                .to_owned(),
-        ));
+/// The result of a run. It displays as the command's table.
+#[derive(Clone, Debug)]
+pub struct Report(RunReport);
+
+impl Report {
+    /// The operations in the measured window.
+    pub fn operations(&self) -> u64 {
+        self.0.measurement.operations
     }
-    crate::limit::check_fit(limit_bytes, volume.map_or(0, |it| it.pool_bytes))
+
+    /// Their rate, over all workers.
+    pub fn ops_per_sec(&self) -> f64 {
+        self.0.measurement.ops_per_sec
+    }
+
+    /// How many checks found other data than was written. A run with any measured nothing of worth.
+    pub fn errors(&self) -> u64 {
+        self.0.measurement.errors
+    }
+
+    /// Every figure, as `nearpage bench --json` prints them.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(&self.0).expect("a report is plain data")
+    }
 }
 
-fn confine_to(profile: &Choice) -> Result<Topology> {
-    let host = Topology::detect().map_err(|error| Failure::Run(error.to_string()))?;
-    let confinement = confine(profile, &host).map_err(|reason| {
-        Failure::Run(format!(
-            "{reason}\n  fix: pass a smaller --profile, or none; `nearpage profile` shows this host"
-        ))
-    })?;
-    confinement.apply()
-}
-
-/// Takes the options that describe the engine.
-pub(crate) fn take_volume_settings(options: &mut Options, pool_bytes: u64) -> VolumeSettings {
-    let io = options.io.take().unwrap_or(Driver::Auto);
-    // What concerns devices stays behind if there are none.
-    let has_devices = io != Driver::Memory;
-    VolumeSettings {
-        paths: if has_devices {
-            mem::take(&mut options.path)
-        } else {
-            Vec::new()
-        },
-        may_format: has_devices && mem::take(&mut options.format),
-        polling: options.poll.take_if(|_| has_devices).unwrap_or_default(),
-        fill: options.fill.take().unwrap_or_default(),
-        is_fresh: mem::take(&mut options.fresh),
-        counts_hardware: !mem::take(&mut options.no_hardware),
-        pool_bytes: options.pool.take().unwrap_or(pool_bytes),
-        memory_limit_bytes: options.memory_limit.take(),
-        page_bytes: options.page_size.take(),
-        extent_bytes: options.extent.take(),
-        log_bytes: options.log.take(),
-        is_log_separate: mem::take(&mut options.separate_log),
-        io,
-        memory: options.memory.take().unwrap_or(Backing::Auto),
-        placement: options.placement.take().unwrap_or(Placement::Local),
-        cleaners: options.cleaners.take(),
-        partitions: options.partitions.take(),
+impl Display for Report {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
     }
 }

@@ -3,13 +3,14 @@
 /// The result of anything in this crate that can fail.
 pub type Result<T> = std::result::Result<T, Failure>;
 
-/// Why a command ended without a result. The variant decides the exit code.
+/// Why a run ended without a result. The message names the cause, and a fix where there is one.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Failure {
-    /// The options ask for something that cannot be.
+    /// The options ask for something that cannot be. The command exits with 2.
     #[error("{0}")]
     Usage(String),
-    /// The options make sense, but the run did not succeed.
+    /// The options make sense, but the run did not succeed. The command exits with 1.
     #[error("{0}")]
     Run(String),
     /// A signal asked the command to stop.

@@ -1,37 +1,74 @@
-//! The `nearpage` command: benchmarks of the nearpage storage engine, and a look into its volumes.
+//! The benchmarks of the `nearpage` command, for an index of your own.
 //!
-//! A run goes one way through these modules. [`command`] turns options into a
-//! [`Benchmark`](benchmark::Benchmark), which opens a [`volume`] and sets one of the
-//! [`workloads`] up on it. The [`harness`] measures the workload, and a [`report`] prints the result.
-//! `check` and `inspect` share none of that, and are in `examine`.
+//! Implement [`Store`], on the engine's pages or outside it, and pass it to
+//! [`Benchmark::with_store`]. It then gets the same keys, loops, checks and [`Report`] as the B+tree.
 //!
-//! To measure an index of your own, implement [`store::Store`].
+//! ```
+//! use std::collections::HashMap;
+//!
+//! use nearpage_cli::{Benchmark, Session, Setup, Store};
+//!
+//! struct Map(HashMap<Vec<u8>, Vec<u8>>);
+//!
+//! impl Store for Map {
+//!     const NAME: &'static str = "map";
+//!     const USES_ENGINE: bool = false;
+//!
+//!     type Local = ();
+//!
+//!     fn open(setup: &Setup<'_>) -> nearpage_cli::Result<Self> {
+//!         Ok(Self(setup.records()?.collect()))
+//!     }
+//!
+//!     fn local(&self) -> nearpage::Result<()> {
+//!         Ok(())
+//!     }
+//!
+//!     async fn get(&self, _: &Session<'_>, key: &[u8], value: &mut Vec<u8>) -> nearpage::Result<bool> {
+//!         Ok(self.0.get(key).map(|found| found.clone_into(value)).is_some())
+//!     }
+//! }
+//!
+//! let arguments = ["lookup", "--records", "1000", "--operations", "5000"];
+//! let report = Benchmark::with_store::<Map>(arguments)?.run()?;
+//! assert_eq!(report.errors(), 0);
+//! println!("{report}");
+//! # Ok::<(), nearpage_cli::Failure>(())
+//! ```
+//!
+//! The example `hash_index` does the same for an index on raw pages, and crash-tests it.
 
 #![cfg_attr(not(feature = "lmdb"), forbid(unsafe_code))]
 
-mod analysis;
-pub mod benchmark;
-pub mod command;
-pub mod distribution;
-mod doctor;
-mod drives;
-pub mod durability;
-mod examine;
-pub mod failure;
-pub mod harness;
-mod interrupt;
-mod limit;
-mod machine;
-mod output;
-mod peers;
-mod profile;
-mod progress;
-pub mod report;
+// Each group uses only those below it. The two ways in:
+mod benchmark;
+mod command;
+
+// Many runs: `sweep` writes a folder of `results`, and `report` reads it.
+mod report;
 mod results;
-pub mod store;
 mod sweep;
-mod text;
-pub mod trace;
-pub mod units;
-pub mod volume;
-pub mod workloads;
+
+// One run.
+mod bench;
+
+// The commands that look at a machine or a volume.
+mod doctor;
+mod examine;
+mod nvme;
+mod profile;
+
+// What all of them share.
+mod failure;
+mod interrupt;
+mod machine;
+mod terminal;
+
+pub use self::bench::harness::Share;
+pub use self::bench::store::{Session, Setup, Store};
+pub use self::bench::volume::Durability;
+pub use self::benchmark::{Benchmark, Report};
+// Only for the binary.
+#[doc(hidden)]
+pub use self::command::main;
+pub use self::failure::{Failure, Result};

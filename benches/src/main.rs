@@ -1,5 +1,5 @@
 //! The `nearpage` command.
 
 fn main() -> std::process::ExitCode {
-    nearpage_cli::command::main()
+    nearpage_cli::main()
 }

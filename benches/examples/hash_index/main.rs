@@ -5,14 +5,9 @@
 mod index;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use nearpage::{Builder, Driver, Engine, MemoryStorage, RelationOptions, Result};
-use nearpage_cli::benchmark::Benchmark;
-use nearpage_cli::command::Options;
-use nearpage_cli::failure;
-use nearpage_cli::store::{Session, Setup, Store};
-use nearpage_cli::workloads::Kind;
+use nearpage::{Builder, Engine, MemoryStorage, RelationOptions, Result};
+use nearpage_cli::{Benchmark, Session, Setup, Store};
 
 use self::index::{HashIndex, KIND};
 
@@ -21,7 +16,7 @@ impl Store for HashIndex {
 
     type Local = ();
 
-    fn open(setup: &Setup<'_>) -> failure::Result<Self> {
+    fn open(setup: &Setup<'_>) -> nearpage_cli::Result<Self> {
         let (relation, worker) = (setup.relation(KIND)?, setup.engine().worker()?);
         let is_new = relation.pages() == 0;
         let index = Self::open(&worker, relation, setup.count() / 20 + 1)?;
@@ -88,25 +83,20 @@ fn crash_test(seed: u64) -> Result<()> {
     Ok(())
 }
 
-fn compare(kind: Kind, options: Options) -> failure::Result<()> {
-    let ours = Benchmark::with_store::<HashIndex>(kind, options.clone())?;
-    for benchmark in [ours, Benchmark::new(kind, options)?] {
+/// Takes the arguments of `nearpage bench`.
+fn compare(arguments: &str) -> nearpage_cli::Result<()> {
+    let ours = Benchmark::with_store::<HashIndex>(arguments.split(' '))?;
+    for benchmark in [ours, Benchmark::new(arguments.split(' '))?] {
         let report = benchmark.run()?;
         println!("\n{report}");
-        assert_eq!(report.measurement.errors, 0);
+        assert_eq!(report.errors(), 0);
     }
     Ok(())
 }
 
-fn main() -> failure::Result<()> {
+fn main() -> nearpage_cli::Result<()> {
     (0..20).try_for_each(crash_test)?;
-    let options = Options {
-        io: Some(Driver::Memory),
-        records: Some(200_000),
-        duration: Some(Duration::from_secs(2)),
-        ..Options::default()
-    };
-    compare(Kind::Lookup, options)
+    compare("lookup --io memory --records 200000 --duration 2s")
 }
 
 #[test]
@@ -115,19 +105,10 @@ fn acknowledged_inserts_survive_power_cuts() -> Result<()> {
 }
 
 #[test]
-fn it_passes_the_checks_of_the_harness_with_a_pool_that_misses() -> failure::Result<()> {
-    for (kind, depth) in [(Kind::Lookup, 1), (Kind::Lookup, 8), (Kind::Ycsb, 1)] {
-        let options = Options {
-            io: Some(Driver::Memory),
-            pool: Some(1 << 20),
-            records: Some(10_000),
-            operations: Some(2000),
-            workload: Some("d".into()),
-            workers: Some(2),
-            depth: Some(depth),
-            ..Options::default()
-        };
-        compare(kind, options)?;
+fn it_passes_the_checks_of_the_harness_with_a_pool_that_misses() -> nearpage_cli::Result<()> {
+    let small = "--io memory --pool 1MiB --records 10000 --operations 2000 --workers 2";
+    for workload in ["lookup", "lookup --depth 8", "ycsb --workload d"] {
+        compare(&format!("{workload} {small}"))?;
     }
     Ok(())
 }

@@ -6,8 +6,8 @@ use nearpage_numa::{cgroup_directories, format_list};
 
 use super::finding::{Check, Finding};
 use super::host::Host;
-use crate::text::counted;
-use crate::units::format_size;
+use crate::terminal::text::counted;
+use crate::terminal::units::format_size;
 
 const CHECK: Check = Check("cgroup");
 const OUTSIDE: &str = "in a container or a job, raise the limit from outside instead";

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use super::finding::{Check, Finding};
 use super::host::{Host, quote};
 use super::place::Place;
-use crate::units::format_size;
+use crate::terminal::units::format_size;
 
 const CHECK: Check = Check("filesystem");
 /// What `bench` takes by default, with its log.

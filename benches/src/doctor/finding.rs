@@ -4,8 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
 
-use crate::text::{counted, one_line};
-use crate::units::format_size;
+use crate::terminal::text::{counted, one_line};
+use crate::terminal::units::format_size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]

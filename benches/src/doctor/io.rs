@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use super::finding::{Check, Finding};
 use super::host::Host;
 use super::memory::unlimit_command;
-use crate::text::counted;
+use crate::terminal::text::counted;
 
 const CAP_SYS_ADMIN: u32 = 21;
 

@@ -6,7 +6,7 @@ use nearpage::NodeId;
 
 use super::finding::{Check, Finding};
 use super::host::Host;
-use crate::units::format_size;
+use crate::terminal::units::format_size;
 
 const CAP_IPC_LOCK: u32 = 14;
 /// What the uring driver leaves of the limit for its rings.

@@ -21,8 +21,8 @@ use clap::Args;
 use self::finding::{Diagnosis, Status};
 use self::host::Host;
 use crate::failure::Result;
-use crate::output::print;
-use crate::units::parse_size;
+use crate::terminal::output::print;
+use crate::terminal::units::parse_size;
 
 /// The doc comments of the fields are the command's help.
 #[derive(Debug, Args)]

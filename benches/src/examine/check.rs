@@ -9,10 +9,10 @@ use serde::Serialize;
 
 use super::{Target, state};
 use crate::failure::{Failure, Result};
-use crate::output::{print, write_rows};
-use crate::progress;
-use crate::text::counted;
-use crate::units::format_size;
+use crate::terminal::output::{print, write_rows};
+use crate::terminal::progress;
+use crate::terminal::text::counted;
+use crate::terminal::units::format_size;
 
 #[derive(Args, Debug)]
 #[command(args_override_self = true)]

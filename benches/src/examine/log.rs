@@ -7,8 +7,8 @@ use nearpage::{Inspection, PageNumber, RecordSummary};
 use serde::Serialize;
 
 use crate::failure::Result;
-use crate::output::conclude;
-use crate::text::counted;
+use crate::terminal::output::conclude;
+use crate::terminal::text::counted;
 
 /// Which records to list.
 #[derive(Clone, Copy, Debug)]

@@ -21,7 +21,8 @@ use self::overview::Overview;
 use self::page::PageReport;
 use self::relation::RelationReport;
 use crate::failure::{Failure, Result};
-use crate::output::print;
+use crate::terminal::arguments::{DRIVERS, one_of};
+use crate::terminal::output::print;
 
 const DEFAULT_LIMIT: u64 = 1000;
 
@@ -32,8 +33,8 @@ struct Target {
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
 
-    /// The driver: auto, uring, sync, passthrough, or vfio, whose paths are PCI addresses
-    #[arg(long, value_name = "DRIVER", default_value = "auto", value_parser = driver)]
+    /// The driver; the paths of vfio are PCI addresses
+    #[arg(long, value_name = "NAME", default_value = "auto", value_parser = one_of(&DRIVERS[..DRIVERS.len() - 1]), ignore_case = true)]
     io: Driver,
 
     /// Print one JSON object instead of text
@@ -119,12 +120,6 @@ fn find(inspection: &Inspection, name: &str) -> Result<RelationSummary> {
             "there is no relation {name:?}\n  fix: pass only the paths, to list those that exist"
         ))
     })
-}
-
-fn driver(text: &str) -> std::result::Result<Driver, &'static str> {
-    let driver = text.to_ascii_lowercase().parse().ok();
-    (driver.filter(|&driver| driver != Driver::Memory))
-        .ok_or("expected auto, uring, sync, passthrough or vfio")
 }
 
 fn limit(text: &str) -> std::result::Result<u64, &'static str> {

@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::relation::RelationEntry;
 use super::{Place, state};
-use crate::output::{table, write_rows};
-use crate::text::counted;
-use crate::units::format_size;
+use crate::terminal::output::{table, write_rows};
+use crate::terminal::text::counted;
+use crate::terminal::units::format_size;
 
 #[derive(Debug, Serialize)]
 pub(super) struct Overview {

@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 
 use super::Place;
 use crate::failure::{Failure, Result};
-use crate::output::write_rows;
-use crate::text::counted;
+use crate::terminal::output::write_rows;
+use crate::terminal::text::counted;
 
 const LINE_BYTES: usize = 16;
 

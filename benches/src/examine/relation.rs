@@ -7,9 +7,9 @@ use nearpage::{Inspection, RelationSummary};
 use serde::Serialize;
 
 use super::Place;
-use crate::output::{table, write_rows};
-use crate::text::counted;
-use crate::units::format_size;
+use crate::terminal::output::{table, write_rows};
+use crate::terminal::text::counted;
+use crate::terminal::units::format_size;
 
 /// A relation without its extents.
 #[derive(Debug, Serialize)]

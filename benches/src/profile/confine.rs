@@ -10,8 +10,8 @@ use nearpage_numa::{CpuId, Home, NodeId, Topology};
 
 use super::Choice;
 use crate::failure::{Failure, Result};
-use crate::text::counted;
-use crate::units::format_size;
+use crate::terminal::text::counted;
+use crate::terminal::units::format_size;
 
 /// The part of a host that has a profile's shape.
 #[derive(Clone, Debug)]

@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::shown::Summary;
 use super::{Choice, confine};
 use crate::failure::{Failure, Result};
-use crate::output::table;
-use crate::units::format_size;
+use crate::terminal::output::table;
+use crate::terminal::units::format_size;
 
 #[derive(Serialize)]
 pub(super) struct List {

@@ -12,7 +12,7 @@ mod tests;
 use std::path::PathBuf;
 
 use clap::Args;
-use clap::builder::RangedU64ValueParser;
+
 use nearpage::{Fill, Placement, Topology};
 use nearpage_numa::format_list;
 use nearpage_profiles::{Profile, Setting};
@@ -23,9 +23,12 @@ use self::list::List;
 pub(crate) use self::planning::suitable_pool_bytes;
 use self::shown::Shown;
 use crate::failure::Result;
-use crate::output::print;
-use crate::text;
-use crate::units::parse_size;
+use crate::terminal::arguments::{
+    FILLS, MOST_CLEANERS, MOST_PARTITIONS, MOST_WORKERS, PLACEMENTS, between, one_of,
+};
+use crate::terminal::output::print;
+use crate::terminal::text;
+use crate::terminal::units::parse_size;
 
 const PLAN: &str = "Plan";
 
@@ -68,23 +71,23 @@ struct Overrides {
     pool: Option<u64>,
 
     /// Threads [default: the profile's; for a capture one for each core that no cleaner gets]
-    #[arg(long, value_name = "N", value_parser = between(1, 4096), help_heading = PLAN)]
+    #[arg(long, value_name = "N", value_parser = between::<usize>(1, MOST_WORKERS), help_heading = PLAN)]
     workers: Option<usize>,
 
-    /// The order in which workers take cores: compact or spread
-    #[arg(long, value_name = "NAME", help_heading = PLAN)]
+    /// The order in which workers take cores: one node after another, or round the nodes
+    #[arg(long, value_name = "NAME", value_parser = one_of(&FILLS), ignore_case = true, help_heading = PLAN)]
     fill: Option<Fill>,
 
-    /// Where the frames are: local, interleave or remote
-    #[arg(long, value_name = "NAME", help_heading = PLAN)]
+    /// Where the frames are, as seen from their workers
+    #[arg(long, value_name = "NAME", value_parser = one_of(&PLACEMENTS), ignore_case = true, help_heading = PLAN)]
     placement: Option<Placement>,
 
     /// Cleaners on each NUMA node
-    #[arg(long, value_name = "N", value_parser = between(0, 64), help_heading = PLAN)]
+    #[arg(long, value_name = "N", value_parser = between::<usize>(0, MOST_CLEANERS), help_heading = PLAN)]
     cleaners: Option<usize>,
 
     /// Partitions of the pool [default: one for each core]
-    #[arg(long, value_name = "N", value_parser = between(1, 4096), help_heading = PLAN)]
+    #[arg(long, value_name = "N", value_parser = between::<usize>(1, MOST_PARTITIONS), help_heading = PLAN)]
     partitions: Option<usize>,
 }
 
@@ -136,8 +139,4 @@ fn fit(choice: &Choice, host: &Topology) -> String {
         }
         Err(why) => format!("it cannot run here: {why}"),
     }
-}
-
-fn between(least: u64, most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(least..=most)
 }

@@ -4,7 +4,8 @@ use nearpage::{Builder, Engine, Fill, Placement, PlacementPlan, Topology};
 use nearpage_profiles::{Profile, Setting};
 
 use crate::failure::{Failure, Result};
-use crate::units::{format_size, parse_size};
+use crate::terminal::arguments::MOST_WORKERS;
+use crate::terminal::units::{format_size, parse_size};
 
 /// What the engine would do on the profile's machine, with the profile's settings.
 pub(super) fn plan(profile: &Profile) -> Result<PlacementPlan> {
@@ -86,7 +87,6 @@ pub(crate) fn suitable_pool_bytes(topology: &Topology) -> u64 {
 
 /// The engine's defaults, that pool, and a worker for each core that no cleaner gets.
 pub(super) fn suitable(topology: &Topology) -> Result<Vec<Setting>> {
-    const MOST_WORKERS: usize = 4096;
     let pool = suitable_pool_bytes(topology);
     let builder = Engine::builder().topology(topology.clone()).pool_size(pool);
     let cleaners = builder.placement_plan()?.cleaners;
@@ -96,7 +96,7 @@ pub(super) fn suitable(topology: &Topology) -> Result<Vec<Setting>> {
         .filter(|cleaner| cleaner.has_own_core)
         .count();
     Ok(vec![
-        Setting::new("workers", (cores - spared).min(MOST_WORKERS)),
+        Setting::new("workers", (cores - spared).min(MOST_WORKERS as usize)),
         Setting::new("fill", Fill::default()),
         Setting::size("pool", pool),
         Setting::new("placement", Placement::default()),

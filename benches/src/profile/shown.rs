@@ -10,9 +10,9 @@ use serde::Serialize;
 
 use super::planning;
 use crate::failure::Result;
-use crate::output::table;
-use crate::text::{counted, one_line};
-use crate::units::format_size;
+use crate::terminal::output::table;
+use crate::terminal::text::{counted, one_line};
+use crate::terminal::units::format_size;
 
 #[derive(Serialize)]
 pub(super) struct Shown {

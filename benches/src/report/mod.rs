@@ -1,284 +1,116 @@
-//! The result of a run. It serializes as the object of `--json`, and displays as a table.
+//! `nearpage report`: tables, figures and a page from the results of sweeps.
+//!
+//! [`gather`] reads the folders and merges shards. Each sweep becomes a [`section`], with its
+//! [`statistics`]. [`terminal`], [`page`], [`summary`] and [`figures`] present the sections,
+//! [`overview`] sets their ratios side by side, and [`outputs`] writes the files.
 
-mod results;
+mod chart;
+mod figures;
+mod gather;
+mod metric;
+mod outputs;
+mod overview;
+mod page;
+mod request;
+mod section;
+mod statistics;
+mod summary;
 mod table;
+mod terminal;
+mod words;
 
-use nearpage::Engine;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::Args;
 use serde::Serialize;
 
-use crate::distribution::Distribution;
-use crate::durability::Durability;
-use crate::harness::{Measurement, Plan, Start, Warmup};
-use crate::machine;
-use crate::volume::{Volume, VolumeSettings};
-use crate::workloads::Parameters;
+use self::gather::Input;
+pub(crate) use self::outputs::is_report;
+use self::overview::Overview;
+use self::request::Request;
+use self::section::Section;
+use crate::failure::Result;
+use crate::terminal::output::print;
 
-/// One run.
-#[derive(Clone, Debug, Serialize)]
-pub struct Report {
-    /// The name of the workload.
-    pub workload: String,
-    /// The figures.
-    #[serde(flatten)]
-    pub measurement: Measurement,
-    /// See [`Measurement::misses_per_sec`].
-    pub misses_per_sec: Option<f64>,
-    /// What the machine gave.
-    pub granted: Granted,
-    /// What was asked for.
-    pub settings: Settings,
-    /// Options that were given but do not apply.
-    pub ignored_options: Vec<&'static str>,
+const PAGE: &str = "index.html";
+const SUMMARY: &str = "summary.csv";
+
+#[derive(Debug, Args)]
+pub(crate) struct MakeReport {
+    /// A folder that sweep wrote, or one that holds several. NAME=DIR names a machine or a binary
+    #[arg(value_name = "[NAME=]DIR", required = true)]
+    folders: Vec<OsString>,
+
+    /// Where the page and the figures go [default: DIR/report; for several folders ./report]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+
+    #[command(flatten)]
+    request: Request,
+
+    /// Print one JSON object instead of tables
+    #[arg(long)]
+    json: bool,
 }
 
-/// In place of a driver or a backing, for a store that has its own.
-const EXTERNAL: &str = "external";
+/// What the command prints.
+#[derive(Debug, Serialize)]
+struct Analysis {
+    /// The paths of the page and of the CSV file.
+    page: String,
+    summary: String,
+    figures: Vec<String>,
+    sections: Vec<Section>,
+    /// Only for several sweeps.
+    overview: Option<Overview>,
+}
 
-impl Report {
-    /// For a store outside the engine, of whose memory and I/O nothing is known.
-    pub(crate) fn leave_out_engine(&mut self, own_pool_bytes: Option<u64>) {
-        self.granted = Granted {
-            io: EXTERNAL.to_owned(),
-            memory: EXTERNAL.to_owned(),
-            poll: EXTERNAL.to_owned(),
-            cpus: self.granted.cpus,
-            pinned: self.granted.pinned,
-            ..Granted::default()
-        };
-        let result = &mut self.measurement;
-        result.counters.known.get_or_insert(&[]);
-        if !result.counters.has("hits") {
-            result.hit_ratio = f64::NAN;
+impl MakeReport {
+    pub fn run(self) -> Result<()> {
+        let inputs = self.folders.iter().map(|argument| Input::new(argument));
+        let inputs: Vec<_> = inputs.collect();
+        let sweeps = gather::sweeps(&inputs)?;
+        self.request.check(&sweeps)?;
+        let mut sections: Vec<Section> = Vec::new();
+        for sources in sweeps {
+            let mut section = Section::new(sources, &self.request);
+            let is_taken = |name: &str| sections.iter().any(|other| other.name == name);
+            section.name = words::unique(&section.name, is_taken);
+            sections.push(section);
         }
-        self.misses_per_sec = result.misses_per_sec();
-        let settings = &mut self.settings;
-        (
-            settings.pool_bytes,
-            settings.page_size_bytes,
-            settings.cleaners,
-        ) = (own_pool_bytes.unwrap_or(0), 0, None);
-        for name in [
-            &mut settings.io,
-            &mut settings.poll,
-            &mut settings.memory,
-            &mut settings.placement,
-        ] {
-            EXTERNAL.clone_into(name);
-        }
-    }
-}
 
-/// What the machine gave, which can be less than `auto` tries for.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Granted {
-    /// The driver.
-    pub io: String,
-    /// What it polls for.
-    pub poll: String,
-    /// The volume's devices, in order.
-    pub devices: Vec<Device>,
-    /// Whether I/O bypasses the kernel's page cache.
-    pub direct: bool,
-    /// Whether the frames are registered with the driver.
-    pub registered_buffers: bool,
-    /// What backs the frames.
-    pub memory: String,
-    /// The share of the pool that is on hugepages, from 0 to 1.
-    pub hugepage_share: f64,
-    /// Frames in the pool.
-    pub frames: usize,
-    /// Partitions of the pool.
-    pub partitions: usize,
-    /// Cleaner threads.
-    pub cleaners: usize,
-    /// The CPUs that the run was allowed.
-    pub cpus: usize,
-    /// Whether each worker was pinned to a CPU.
-    pub pinned: bool,
-    /// Each step down, with its reason.
-    pub fallbacks: Vec<String>,
-}
-
-/// One device of the volume.
-#[derive(Clone, Debug, Serialize)]
-pub struct Device {
-    /// Its path or PCI address.
-    pub name: String,
-    /// The NUMA node of its drive, where the machine tells.
-    pub node: Option<u32>,
-    /// Whether it is a drive or a partition, and not a file.
-    pub is_raw: bool,
-    /// The size of a raw one.
-    pub capacity_bytes: Option<u64>,
-}
-
-impl Granted {
-    pub(crate) fn new(volume: &Volume, plan: Plan) -> Self {
-        let granted = volume.granted();
-        let devices = granted.devices.into_iter().map(|device| Device {
-            name: device.name,
-            node: device.node.map(|node| node.0),
-            is_raw: device.is_raw,
-            capacity_bytes: device.capacity_bytes,
+        let figures = figures::of_all(&sections);
+        let all_figures = figures.iter().flat_map(|figures| &figures.all);
+        let svg = |figure: &figures::Figure| (figure.file.clone(), figure.chart.draw(page::WIDE));
+        let mut files: Vec<_> = all_figures.map(svg).collect();
+        let overview = Overview::of(&sections);
+        let forests = overview.as_ref().map_or(Vec::new(), Overview::figures);
+        files.extend(
+            forests
+                .iter()
+                .map(|(file, it)| (file.to_string(), it.draw(page::WIDE))),
+        );
+        let figure_files: Vec<_> = files.iter().map(|(file, _)| file.clone()).collect();
+        files.push((SUMMARY.to_owned(), summary::csv(&sections)));
+        files.push((
+            PAGE.to_owned(),
+            page::html(&sections, &figures, overview.as_ref()),
+        ));
+        let out = self.out.unwrap_or_else(|| match &inputs[..] {
+            [only] => only.folder.join("report"),
+            _ => PathBuf::from("report"),
         });
-        Self {
-            io: granted.io.to_string(),
-            poll: granted.polling.to_string(),
-            devices: devices.collect(),
-            cpus: machine::allowed_cpus(),
-            direct: granted.direct,
-            registered_buffers: granted.registered_buffers,
-            memory: granted.memory.to_string(),
-            hugepage_share: granted.hugepage_share,
-            frames: volume.engine().frames(),
-            partitions: granted.partitions,
-            cleaners: granted.cleaners,
-            pinned: plan.pins_workers(),
-            fallbacks: granted.fallbacks,
-        }
-    }
-}
+        outputs::write(&out, &files)?;
 
-/// The options of a run with its defaults filled in. `None` is a choice left to the engine, or an
-/// option that the workload does not have.
-#[derive(Clone, Debug, Serialize)]
-#[expect(missing_docs, reason = "each field is the option of the same name")]
-pub struct Settings {
-    pub paths: Vec<String>,
-    pub data_bytes: Option<u64>,
-    pub pool_bytes: u64,
-    pub memory_limit_bytes: Option<u64>,
-    pub page_size_bytes: u64,
-    pub extent_bytes: Option<u64>,
-    pub workers: usize,
-    pub depth: usize,
-    pub duration_seconds: Option<f64>,
-    /// `None` is `auto`.
-    pub warmup_seconds: Option<f64>,
-    pub rate: Option<f64>,
-    /// From 0 to 1.
-    pub load: Option<f64>,
-    pub checkpoints: bool,
-    pub cold: bool,
-    pub prewarm: bool,
-    pub fresh: bool,
-    pub seed: u64,
-    pub io: String,
-    pub poll: String,
-    pub format: bool,
-    pub profile: Option<String>,
-    pub fill: String,
-    pub memory: String,
-    pub placement: String,
-    pub cleaners: Option<usize>,
-    pub partitions: Option<usize>,
-    pub log_bytes: Option<u64>,
-    pub separate_log: bool,
-    pub durability: Option<Durability>,
-    pub strategy: Option<String>,
-    pub distribution: Option<Distribution>,
-    pub relations: Option<u64>,
-    pub trace: Option<String>,
-    pub records: Option<u64>,
-    pub scale: Option<u64>,
-    pub batch: Option<u64>,
-    pub operations: Option<u64>,
-    pub store: Option<&'static str>,
-    /// The version of a peer.
-    pub store_version: Option<String>,
-    /// How a peer is set up, in its own terms.
-    pub store_settings: Option<String>,
-    pub workload: Option<String>,
-    /// What a YCSB workload comes to.
-    pub mix: Option<String>,
-    /// The properties in its file that have no effect.
-    pub ignored_properties: Vec<String>,
-}
-
-impl Settings {
-    pub(crate) fn new(
-        engine: &Engine,
-        volume: &VolumeSettings,
-        plan: Plan,
-        parameters: Parameters,
-    ) -> Self {
-        let paths = volume.paths.iter().map(|path| path.display().to_string());
-        Self {
-            paths: paths.chain(parameters.store_path).collect(),
-            data_bytes: parameters.data_bytes,
-            pool_bytes: volume.pool_bytes,
-            memory_limit_bytes: volume.memory_limit_bytes,
-            page_size_bytes: engine.page_size() as u64,
-            extent_bytes: volume.extent_bytes,
-            workers: plan.workers,
-            depth: plan.depth,
-            duration_seconds: plan.duration.map(|duration| duration.as_secs_f64()),
-            warmup_seconds: match plan.warmup {
-                Warmup::Fixed(length) => Some(length.as_secs_f64()),
-                Warmup::Auto => None,
-            },
-            rate: plan.rate,
-            load: plan.load,
-            checkpoints: plan.checkpoints,
-            cold: plan.start == Start::Cold,
-            prewarm: plan.start == Start::Prewarmed,
-            fresh: volume.is_fresh || parameters.is_store_fresh,
-            seed: plan.seed,
-            io: volume.io.to_string(),
-            poll: volume.polling.to_string(),
-            format: volume.may_format,
-            profile: None,
-            fill: volume.fill.to_string(),
-            memory: volume.memory.to_string(),
-            placement: volume.placement.to_string(),
-            cleaners: volume.cleaners,
-            partitions: volume.partitions,
-            log_bytes: volume.log_bytes,
-            separate_log: volume.is_log_separate,
-            durability: parameters.durability,
-            strategy: parameters.strategy.map(|strategy| strategy.to_string()),
-            distribution: parameters.distribution,
-            relations: parameters.relations,
-            trace: parameters.trace,
-            records: parameters.records,
-            scale: parameters.scale,
-            batch: parameters.batch,
-            operations: parameters.operations,
-            store: parameters.store,
-            store_version: parameters.store_version,
-            store_settings: parameters.store_settings,
-            workload: parameters.workload,
-            mix: parameters.mix,
-            ignored_properties: parameters.ignored_properties,
-        }
-    }
-}
-
-/// One run of the tour.
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct Stop {
-    pub title: &'static str,
-    #[serde(flatten)]
-    pub report: Report,
-}
-
-/// All runs of the tour.
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct TourReport {
-    pub errors: u64,
-    /// What the first run was granted.
-    pub granted: Granted,
-    pub runs: Vec<Stop>,
-    pub ignored_options: Vec<&'static str>,
-}
-
-impl TourReport {
-    pub fn new(runs: Vec<Stop>, ignored_options: Vec<&'static str>) -> Self {
-        Self {
-            errors: runs.iter().map(|run| run.report.measurement.errors).sum(),
-            granted: runs[0].report.granted.clone(),
-            runs,
-            ignored_options,
-        }
+        let path = |name: &str| out.join(name).display().to_string();
+        let analysis = Analysis {
+            page: path(PAGE),
+            summary: path(SUMMARY),
+            figures: figure_files.iter().map(|file| path(file)).collect(),
+            sections,
+            overview,
+        };
+        print(&analysis, self.json)
     }
 }

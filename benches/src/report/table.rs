@@ -1,174 +1,153 @@
-//! Reports for people.
+//! A section's table as columns of text, for the terminal and the page.
 
-use std::fmt::{self, Display, Formatter};
+use super::metric::{Direction, Unit, confidence};
+use super::section::{Row, Section};
+use super::statistics::{Interval, Verdict};
+use super::words::distinct;
 
-use clap::ValueEnum;
-use indicatif::HumanCount;
+const NOTHING: &str = "-";
 
-use super::results::{hit_ratio, measurement_rows, time};
-use super::{Device, EXTERNAL, Granted, Report, Settings, TourReport};
-use crate::output::{Row, table, write_rows};
-use crate::text::counted;
-use crate::units::format_size;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The user's text.
+    Label,
+    Number,
+    Verdict,
+    Remark,
+}
 
-impl Display for Report {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let workload = ("workload", describe(&self.workload, &self.settings));
-        write_rows(out, [workload])?;
-        write_rows(out, self.settings.mix.clone().map(|mix| ("mix", mix)))?;
-        write_rows(out, peer_rows(&self.settings))?;
-        write_rows(out, profile_row(&self.settings, &self.granted))?;
-        let results = measurement_rows(&self.measurement, &self.settings);
-        if self.granted.io != EXTERNAL {
-            write_rows(out, [("pool", pool(&self.settings, &self.granted))])?;
-            write_rows(out, granted_rows(&self.granted))?;
-            write_rows(out, fallback_rows(self.granted.fallbacks.iter()))?;
+#[derive(Debug)]
+pub(super) struct Column {
+    pub head: String,
+    pub kind: Kind,
+    pub cells: Vec<String>,
+}
+
+/// Leaves out a column that no row has anything for.
+pub(super) fn columns(section: &Section) -> Vec<Column> {
+    let mut columns = Vec::new();
+    let mut add = |head: &str, kind, cell: &dyn Fn(&Row) -> Option<String>| {
+        let cells: Vec<_> = section.rows.iter().map(cell).collect();
+        let blank = if kind == Kind::Number { NOTHING } else { "" };
+        if cells.iter().any(Option::is_some) {
+            let cells = cells.into_iter().map(|it| it.unwrap_or(blank.to_owned()));
+            let (head, cells) = (head.to_owned(), cells.collect());
+            columns.push(Column { head, kind, cells });
         }
-        writeln!(out)?;
-        write_rows(out, results)
-    }
-}
-
-impl Display for TourReport {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let reports = || self.runs.iter().map(|run| &run.report);
-        let settings = &self.runs[0].report.settings;
-        write_rows(out, profile_row(settings, &self.granted))?;
-        write_rows(out, [("pool", pool(settings, &self.granted))])?;
-        write_rows(out, granted_rows(&self.granted))?;
-        let fallbacks = reports().flat_map(|report| &report.granted.fallbacks);
-        write_rows(out, fallback_rows(fallbacks))?;
-
-        let header = [
-            "run",
-            "workers",
-            "depth",
-            "durability",
-            "ops/s",
-            "hits",
-            "p50",
-            "p99",
-            "I/O a second",
-            "CPUs",
-        ];
-        let rows = self.runs.iter().map(|run| {
-            let (settings, result) = (&run.report.settings, &run.report.measurement);
-            let counters = &result.counters;
-            let replayed = result.recovery.map_or(0, |recovery| recovery.log_bytes);
-            let moved =
-                counters.read_bytes + counters.written_bytes + counters.log_bytes + replayed;
-            [
-                run.title.to_owned(),
-                settings.workers.to_string(),
-                settings.depth.to_string(),
-                settings.durability.map_or("-".to_owned(), name_of),
-                HumanCount(result.ops_per_sec as u64).to_string(),
-                hit_ratio(result).map_or("-".to_owned(), |ratio| format!("{:.0}%", ratio * 100.0)),
-                time(result.latency_us.p50),
-                time(result.latency_us.p99),
-                format_size((moved as f64 / result.seconds) as u64),
-                format!("{:.1}", result.cpus()),
-            ]
+    };
+    for axis in &section.axes {
+        add(&axis.name, Kind::Label, &|row| {
+            row.labels.get(&axis.name).cloned()
         });
-        writeln!(out, "\n{}\n", table(header, 1, rows))?;
-        write_rows(out, [("errors", self.errors.to_string())])
     }
-}
+    let metric = &section.metric;
+    add("runs", Kind::Number, &|row| {
+        Some(row.runs.len().to_string())
+    });
+    add(&metric.name, Kind::Number, &|row| {
+        Some(metric.unit.write(row.median?))
+    });
+    let (head, write) = intervals(section, metric.unit, |row| row.interval);
+    add(&head, Kind::Number, &write);
 
-fn describe(workload: &str, settings: &Settings) -> String {
-    let strategy = settings.strategy.as_ref();
-    let parts = [
-        Some(workload.to_owned()),
-        settings.trace.as_ref().map(|path| format!("{path:?}")),
-        settings.workload.as_ref().map(|name| format!("{name:?}")),
-        settings.store.map(|name| format!("store {name}")),
-        settings.records.map(|count| counted(count, "record")),
-        settings.scale.map(|scale| format!("scale {scale}")),
-        settings.batch.map(|batch| format!("batch {batch}")),
-        settings.data_bytes.map(format_size),
-        settings.relations.map(|count| counted(count, "relation")),
-        settings.distribution.map(name_of),
-        strategy.map(|name| format!("strategy {name}")),
-        (settings.durability).map(|value| format!("durability {}", name_of(value))),
-        Some(counted(settings.workers as u64, "worker")),
-        Some(format!("depth {}", settings.depth)),
-        (settings.memory_limit_bytes).map(|bytes| format!("memory limit {}", format_size(bytes))),
-        (settings.load).map(|share| format!("load {:.0}%", share * 100.0)),
-        (settings.checkpoints).then(|| "amid checkpoints".to_owned()),
+    add("ratio", Kind::Number, &|row| {
+        Some(Unit::Ratio.write(row.comparison.as_ref()?.ratio?))
+    });
+    let (head, write) = intervals(section, Unit::Ratio, |row| {
+        row.comparison.as_ref()?.interval
+    });
+    add(&head, Kind::Number, &write);
+    add("verdict", Kind::Verdict, &|row| {
+        verdict(section, row).map(str::to_owned)
+    });
+
+    type Beside = (&'static str, &'static str, Unit, fn(&Row) -> Option<f64>);
+    let beside: [Beside; 8] = [
+        ("ops_per_sec", "ops/s", Unit::Count, |it| {
+            it.beside.ops_per_sec
+        }),
+        ("hit_ratio", "hits", Unit::Share, |it| it.beside.hit_ratio),
+        ("", "read", Unit::BytesPerSecond, |it| {
+            it.beside.read_bytes_per_sec
+        }),
+        ("", "written", Unit::BytesPerSecond, |it| {
+            it.beside.written_bytes_per_sec
+        }),
+        ("", "CPUs", Unit::Count, |it| it.beside.cpus),
+        ("latency_us.p50", "p50", Unit::Microseconds, |it| {
+            it.beside.p50_us
+        }),
+        ("latency_us.p99", "p99", Unit::Microseconds, |it| {
+            it.beside.p99_us
+        }),
+        ("peak_resident_bytes", "memory", Unit::Bytes, |it| {
+            it.beside.peak_resident_bytes
+        }),
     ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    for (_, head, unit, value) in beside.into_iter().filter(|it| it.0 != metric.key) {
+        add(head, Kind::Number, &|row| Some(unit.write(value(row)?)));
+    }
+    if (section.rows.iter()).any(|row| row.beside.checkpoints > Some(0.0)) {
+        add("checkpoints", Kind::Number, &|row| {
+            Some(row.beside.checkpoints?.to_string())
+        });
+    }
+    if section.granted.is_none() {
+        add("granted", Kind::Remark, &|row| row.granted.clone());
+    }
+    add("flags", Kind::Remark, &|row| {
+        (!row.flags.is_empty()).then(|| row.flags.join(", "))
+    });
+    columns
 }
 
-fn name_of(value: impl ValueEnum) -> String {
-    let value = value.to_possible_value().expect("no variant is skipped");
-    value.get_name().to_owned()
+/// The head and the cells of a column of intervals. The confidence is in one or the other.
+fn intervals(
+    section: &Section,
+    unit: Unit,
+    interval: fn(&Row) -> Option<Interval>,
+) -> (String, impl Fn(&Row) -> Option<String>) {
+    let all = section.rows.iter().filter_map(interval);
+    let levels = distinct(all.map(|interval| confidence(interval.confidence)));
+    let head = match &levels[..] {
+        [level] => format!("{level} interval"),
+        _ => "interval".to_owned(),
+    };
+    let write = move |row: &Row| {
+        let interval = interval(row)?;
+        let (low, high) = (unit.write(interval.low), unit.write(interval.high));
+        Some(match levels.len() {
+            1 => format!("{low} – {high}"),
+            _ => format!("{low} – {high} ({})", confidence(interval.confidence)),
+        })
+    };
+    (head, write)
 }
 
-fn pool(settings: &Settings, granted: &Granted) -> String {
-    format!(
-        "{}: {} of {}, {}, {}",
-        format_size(settings.pool_bytes),
-        counted(granted.frames as u64, "frame"),
-        format_size(settings.page_size_bytes),
-        counted(granted.partitions as u64, "partition"),
-        counted(granted.cleaners as u64, "cleaner"),
+pub(super) fn verdict(section: &Section, row: &Row) -> Option<&'static str> {
+    if row.is_baseline {
+        return Some("baseline");
+    }
+    Some(
+        match (row.comparison.as_ref()?.verdict, section.metric.better) {
+            (Verdict::NoDetectableDifference, _) => "no detectable difference",
+            (Verdict::TooFewRuns, _) => "too few runs to tell",
+            (Verdict::Higher, None) => "higher",
+            (Verdict::Lower, None) => "lower",
+            (Verdict::Higher, Some(Direction::Higher))
+            | (Verdict::Lower, Some(Direction::Lower)) => "better",
+            (Verdict::Higher | Verdict::Lower, Some(_)) => "worse",
+        },
     )
 }
 
-fn granted_rows(granted: &Granted) -> Vec<Row> {
-    let mut io = format!("io {}", granted.io);
-    if granted.io != "memory" {
-        io += if granted.direct {
-            ", direct"
-        } else {
-            ", through the kernel's page cache"
-        };
-    }
-    if granted.registered_buffers {
-        io += ", registered buffers";
-    }
-    if granted.poll != "off" {
-        io += &format!(", poll {}", granted.poll);
-    }
-    let share = granted.hugepage_share * 100.0;
-    let memory = format!("memory {}, {share:.0}% on hugepages", granted.memory);
-    let mut rows = vec![("granted", io), ("", memory)];
-    // Of a plain file on no known node there is nothing to say.
-    if (granted.devices.iter()).any(|device| device.is_raw || device.node.is_some()) {
-        rows.extend(granted.devices.iter().map(|it| ("", device(it))));
-    }
-    rows
-}
-
-fn device(device: &Device) -> String {
-    let size = (device.capacity_bytes).map(|bytes| format!(", raw, {}", format_size(bytes)));
-    let node = device
-        .node
-        .map_or("unknown".to_owned(), |id| id.to_string());
-    format!("{}{}, node {node}", device.name, size.unwrap_or_default())
-}
-
-fn peer_rows(settings: &Settings) -> impl Iterator<Item = Row> {
-    let version = settings.store_version.clone().map(|it| ("version", it));
-    let how = settings.store_settings.clone().map(|it| ("settings", it));
-    version.into_iter().chain(how)
-}
-
-fn profile_row(settings: &Settings, granted: &Granted) -> Option<Row> {
-    let (name, cpus) = (
-        settings.profile.as_ref()?,
-        counted(granted.cpus as u64, "CPU"),
-    );
-    Some(("profile", format!("{name}: {cpus}, fill {}", settings.fill)))
-}
-
-/// Each fallback once.
-fn fallback_rows<'a>(fallbacks: impl Iterator<Item = &'a String>) -> Vec<Row> {
-    let mut rows = Vec::new();
-    for row in fallbacks.map(|fallback| ("fallback", fallback.clone())) {
-        if !rows.contains(&row) {
-            rows.push(row);
-        }
-    }
-    rows
+/// What holds for the whole table.
+pub(super) fn facts(section: &Section) -> Vec<(&'static str, String)> {
+    let facts = [
+        ("metric", Some(section.metric.describe())),
+        ("baseline", section.baseline.clone()),
+        ("granted", section.granted.clone()),
+    ];
+    let present = |(label, text): (_, Option<_>)| Some((label, text?));
+    facts.into_iter().filter_map(present).collect()
 }

@@ -1,6 +1,6 @@
 //! The figures of `bench --json`, by their dotted keys.
 
-use crate::harness::Counters;
+use crate::bench::harness::Counters;
 
 const FIGURES: [&str; 28] = [
     "ops_per_sec",

@@ -1,7 +1,7 @@
 //! The entries of a manifest's `paths`, and what they say of the storage.
 
 use super::Manifest;
-use crate::text::counted;
+use crate::terminal::text::counted;
 
 /// The whole entry for cells that name no place.
 pub(crate) const IN_MEMORY: &str = "memory";

@@ -9,7 +9,7 @@ use csv::{QuoteStyle, Writer, WriterBuilder};
 use serde_json::Value;
 
 use super::{Manifest, Run, metrics};
-use crate::text;
+use crate::terminal::text;
 
 const NAMES: [&str; 3] = ["runs.csv", "series.csv", "histograms.csv"];
 

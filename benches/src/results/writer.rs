@@ -12,7 +12,7 @@ use std::time::Duration;
 use super::tables::Tables;
 use super::{JOURNAL, MANIFEST, Manifest, Run, run};
 use crate::failure::{Failure, Result};
-use crate::text;
+use crate::terminal::text;
 
 /// The text of a built-in sweep, as it was sized to the machine.
 pub(crate) const SWEEP_FILE: &str = "sweep.toml";

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::builtin;
 use super::file::Source;
-use crate::output::write_rows;
+use crate::terminal::output::write_rows;
 
 #[derive(Debug, Serialize)]
 pub(super) struct List {

@@ -25,9 +25,9 @@ use self::plan::preview::Preview;
 use self::plan::{Host, Plan, Wishes};
 use self::run::Consent;
 use crate::failure::{Failure, Result};
-use crate::output::print;
 use crate::results::{SWEEP_FILE, Shard};
-use crate::text;
+use crate::terminal::output::print;
+use crate::terminal::text;
 
 const LOOK: &str = "Looking without running";
 const DATA: &str = "Data";

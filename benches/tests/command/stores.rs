@@ -4,11 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::RwLock;
 
 use nearpage::Result;
-use nearpage_cli::benchmark::Benchmark;
-use nearpage_cli::command::Options;
-use nearpage_cli::failure;
-use nearpage_cli::store::{Session, Setup, Store};
-use nearpage_cli::workloads::Kind;
+use nearpage_cli::{Benchmark, Session, Setup, Store};
 
 use crate::support::Folder;
 
@@ -28,7 +24,7 @@ impl<const FLAW: u8> Store for Map<FLAW> {
 
     type Local = ();
 
-    fn open(setup: &Setup<'_>) -> failure::Result<Self> {
+    fn open(setup: &Setup<'_>) -> nearpage_cli::Result<Self> {
         Ok(Self(RwLock::new(setup.records()?.collect())))
     }
 
@@ -83,18 +79,15 @@ impl<const FLAW: u8> Store for Map<FLAW> {
 
 /// `run` is a letter of YCSB, or the batch of `lookup`.
 fn errors<const FLAW: u8>(run: &str) -> u64 {
-    let (folder, batch) = (Folder::new(), run.parse().ok());
-    let options = Options {
-        records: Some(500),
-        operations: Some(1000),
-        workload: Some(run.into()),
-        path: vec![folder.path("unused")],
-        batch,
-        ..Options::default()
+    let workload = match run.parse::<u64>() {
+        Ok(_) => ["lookup", "--batch", run],
+        Err(_) => ["ycsb", "--workload", run],
     };
-    let kind = batch.map_or(Kind::Ycsb, |_| Kind::Lookup);
-    let benchmark = Benchmark::with_store::<Map<FLAW>>(kind, options).unwrap();
-    benchmark.run().unwrap().measurement.errors
+    let folder = Folder::new();
+    let path = format!("--path={}", folder.path("unused").display());
+    let arguments = [workload, ["--records=500", "--operations=1000", &path]].concat();
+    let benchmark = Benchmark::with_store::<Map<FLAW>>(arguments).unwrap();
+    benchmark.run().unwrap().errors()
 }
 
 #[test]

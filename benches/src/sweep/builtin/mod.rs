@@ -107,7 +107,7 @@ mod tests {
 
     use super::*;
     use crate::profile::Choice;
-    use crate::units::parse_size;
+    use crate::terminal::units::parse_size;
 
     fn sweeps(name: &str, machine: &Topology) -> Vec<Table> {
         let texts = files(name, machine, false).unwrap().into_iter();

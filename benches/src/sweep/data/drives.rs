@@ -14,10 +14,10 @@ use nearpage_iodriver::Blocking;
 
 use super::Lease;
 use super::places::is_on_drives;
+use crate::bench::volume::OWN_PREFIX;
 use crate::failure::{Failure, Result};
 use crate::sweep::plan::{Cell, Plan};
-use crate::units::format_size;
-use crate::volume::OWN_PREFIX;
+use crate::terminal::units::format_size;
 
 /// The labels and roots of a device. Without them it holds no volume.
 const HEADER_BYTES: usize = 64 << 10;

@@ -15,7 +15,7 @@ use self::folders::Folders;
 pub(super) use self::places::{describe, first_folder, is_on_drives, is_pci_address, obstacle};
 use super::plan::{Cell, Plan};
 use crate::failure::Result;
-use crate::text;
+use crate::terminal::text;
 
 /// Refuses drives that a plan may not write to.
 pub(super) fn check_drives(plan: &Plan, may_format: bool) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::failure::{Failure, Result};
 use crate::results::places::{AND, DRIVE, FOLDER, IN_MEMORY, IN_RESULTS};
 use crate::sweep::plan::Cell;
 use crate::sweep::plan::environment::digest;
-use crate::units::format_size;
+use crate::terminal::units::format_size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {

@@ -14,7 +14,7 @@ use self::table::Entry;
 pub(super) use self::table::positive_duration;
 use crate::failure::{Failure, Result};
 use crate::results::{Mode, metrics};
-use crate::text::counted;
+use crate::terminal::text::counted;
 
 pub(super) const MAX_ROUNDS: u32 = 1000;
 const MAX_CELLS: u64 = 10_000;

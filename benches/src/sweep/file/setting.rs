@@ -1,7 +1,7 @@
 //! One option of `bench` with its value. Names and values are judged by the definition of `bench`
 //! itself, so a sweep has whatever options that has.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::path::{self, Path, PathBuf};
 use std::sync::LazyLock;
@@ -10,11 +10,11 @@ use std::{env, fs};
 use clap::{Arg, Args, Command, FromArgMatches, ValueEnum};
 
 use super::source::{Origin, suggest};
-use crate::command::Options;
+use crate::bench::options::{Kind, Options};
 use crate::failure::Result;
 use crate::profile::Choice;
 use crate::sweep::data::is_pci_address;
-use crate::workloads::Kind;
+use crate::terminal::arguments::mistake;
 
 /// The key that names the workload.
 pub(in crate::sweep) const BENCH: &str = "bench";
@@ -159,11 +159,7 @@ pub(in crate::sweep) fn parse(
 ) -> std::result::Result<Options, String> {
     let matches = DEFINITION.clone().try_get_matches_from(arguments);
     let options = matches.and_then(|matches| Options::from_arg_matches(&matches));
-    options.map_err(|error| {
-        let text = error.to_string();
-        let first = text.lines().next().unwrap_or_default();
-        first.trim_start_matches("error: ").to_owned()
-    })
+    options.map_err(|error| mistake(&error))
 }
 
 fn definition(name: &str) -> Option<&'static Arg> {
@@ -196,22 +192,14 @@ fn check_value(name: &str, value: &str) -> std::result::Result<(), String> {
     let Some(cause) = refusal(name, value) else {
         return Ok(());
     };
-    let mut words: Vec<String> = match definition(name) {
+    let words: Vec<String> = match definition(name) {
         None => (Kind::value_variants().iter().map(Kind::to_string)).collect(),
         Some(_) if is_flag(name) => vec!["true".to_owned(), "false".to_owned()],
         Some(option) => {
             let possible = option.get_possible_values();
-            let possible = possible.iter().map(|value| value.get_name());
-            // A value that the engine parses has no list, but its error names the choices.
-            let takes_name = option
-                .get_value_names()
-                .is_some_and(|forms| forms == ["NAME"]);
-            let listed = cause.split([',', ';', ' ', '\n']).filter(|_| takes_name);
-            possible.chain(listed).map(str::to_owned).collect()
+            possible.iter().map(|it| it.get_name().to_owned()).collect()
         }
     };
-    let mut seen = HashSet::new();
-    words.retain(|word| seen.insert(word.clone()) && refusal(name, word).is_none());
     Err(match words[..] {
         [] if cause.contains("fix:") => format!("{name} cannot be {value:?}: {cause}"),
         [] => format!(

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::failure::{Failure, Result};
-use crate::text;
+use crate::terminal::text;
 
 const MAX_BYTES: u64 = 1 << 20;
 

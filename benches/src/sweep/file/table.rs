@@ -7,7 +7,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::source::{Origin, Source};
 use crate::failure::Result;
-use crate::units::parse_duration;
+use crate::terminal::units::parse_duration;
 
 #[derive(Clone, Copy)]
 pub(super) struct Entry<'a> {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::needs::Needs;
+use crate::bench::options::Kind;
 use crate::profile::Choice;
 use crate::results::Labels;
 use crate::sweep::file::setting::{self, Setting, Settings};
-use crate::workloads::Kind;
 
 #[derive(Debug)]
 pub(in crate::sweep) struct Cell {

@@ -7,7 +7,7 @@ use nearpage::{Backing, Driver, Placement, Polling, Topology};
 use super::Cell;
 use crate::failure::{Failure, Result};
 use crate::profile::{Choice, confine};
-use crate::units::format_size;
+use crate::terminal::units::format_size;
 
 #[derive(Debug)]
 pub(in crate::sweep) struct Host {

@@ -10,15 +10,16 @@ use nearpage_iodriver::Storage;
 
 use super::Cell;
 use super::needs::{Needs, Work};
-use crate::benchmark::Benchmark;
+use crate::bench::options::{Kind, StoreName};
+use crate::bench::peers;
+use crate::bench::run::Run;
+use crate::bench::volume::{VolumeSettings, limit};
 use crate::failure::{Failure, Result};
-use crate::limit;
 use crate::profile::Choice;
 use crate::results::Labels;
 use crate::sweep::file::setting::{self, BENCH, PATH, Setting, Settings};
 use crate::sweep::file::{File, Origin};
-use crate::volume::VolumeSettings;
-use crate::workloads::{Kind, StoreName};
+use crate::terminal::arguments::{DRIVERS, named};
 
 /// The options that decide what a volume holds and how it is laid out.
 const SHAPING: [&str; 9] = [
@@ -108,7 +109,9 @@ impl Maker {
         }
 
         // The profile itself stays out, as this may not be the machine that it must fit.
-        let io = settings.get("io").and_then(|it| it.value().parse().ok());
+        let io = settings
+            .get("io")
+            .and_then(|it| named(&DRIVERS, it.value()));
         let of_profile = profile.iter().flat_map(|profile| profile.defaults(io));
         let mut values: BTreeMap<String, String> = of_profile.collect();
         values.extend(
@@ -118,7 +121,7 @@ impl Maker {
         );
         values.remove("profile");
         let store = values.get("store").map(|it| StoreName::from_str(it, true));
-        let missing = store.and_then(|it| it.expect("the name was checked").missing());
+        let missing = store.and_then(|it| peers::missing(it.expect("the name was checked")));
         let mut examined = self.examine(kind, &values);
         // A store that is not in this build cannot judge its options, so the engine stands in.
         let is_unbuilt = (examined.as_ref().err().zip(missing.as_ref()))
@@ -211,7 +214,7 @@ impl Maker {
             .filter(|_| kind == Kind::Replay)
             .cloned();
         // Any workload opens the engine as a replay would.
-        let benchmark = Benchmark::new(
+        let run = Run::new(
             if known.is_some() {
                 Kind::PageRead
             } else {
@@ -220,8 +223,8 @@ impl Maker {
             options,
         )?;
         let (work, volume) = (
-            known.unwrap_or_else(|| Work::new(&benchmark)),
-            benchmark.volume().clone(),
+            known.unwrap_or_else(|| Work::new(&run)),
+            run.volume().clone(),
         );
         if kind == Kind::Replay {
             self.replays.insert(key, work.clone());

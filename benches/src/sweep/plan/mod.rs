@@ -21,7 +21,7 @@ use super::data;
 use super::file::{File, MAX_ROUNDS};
 use crate::failure::{Failure, Result};
 use crate::results::{Shard, Slot};
-use crate::text::counted;
+use crate::terminal::text::counted;
 
 const MAX_RUNS: usize = 100_000;
 /// A run is taken to hang after this long plus so many times its estimate.

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use nearpage::Driver;
 
-use crate::benchmark::Benchmark;
-use crate::harness::{Plan, Start, Warmup};
-use crate::store::{Store, Tree};
-use crate::volume::VolumeSettings;
-use crate::workloads::{Kind, Parameters};
+use crate::bench::harness::{Plan, Start, Warmup};
+use crate::bench::options::{Kind, Parameters};
+use crate::bench::run::Run;
+use crate::bench::store::{Store, Tree};
+use crate::bench::volume::VolumeSettings;
 
 const START_SECONDS: f64 = 0.1;
 /// The share of its limit that an automatic warm-up takes.
@@ -37,14 +37,14 @@ pub(super) struct Work {
 }
 
 impl Work {
-    pub fn new(benchmark: &Benchmark) -> Self {
+    pub fn new(run: &Run) -> Self {
         Self {
-            ignored: benchmark.ignored_options().to_vec(),
-            ignored_properties: benchmark.ignored_properties(),
-            only_reads: benchmark.only_reads(),
-            uses_engine: (benchmark.parameters().store).is_none_or(|store| store == Tree::NAME),
-            plan: benchmark.plan(),
-            parameters: benchmark.parameters(),
+            ignored: run.ignored_options().to_vec(),
+            ignored_properties: run.ignored_properties(),
+            only_reads: run.only_reads(),
+            uses_engine: (run.parameters().store).is_none_or(|store| store == Tree::NAME),
+            plan: run.plan(),
+            parameters: run.parameters(),
         }
     }
 }

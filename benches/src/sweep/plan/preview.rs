@@ -5,9 +5,9 @@ use std::fmt::{self, Display, Formatter};
 use serde::Serialize;
 
 use super::{Host, Plan};
-use crate::output::table;
 use crate::results::{Labels, Shard, Slot};
-use crate::text::{self, counted};
+use crate::terminal::output::table;
+use crate::terminal::text::{self, counted};
 
 #[derive(Debug, Serialize)]
 pub(in crate::sweep) struct Preview {

@@ -18,9 +18,9 @@ use self::rounds::Rounds;
 use super::plan::{Host, Plan};
 use crate::failure::{Failure, Result};
 use crate::interrupt;
-use crate::output::print;
 use crate::results::{Status, Writer};
-use crate::text::{self, counted};
+use crate::terminal::output::print;
+use crate::terminal::text::{self, counted};
 
 pub(super) fn run(
     mut plans: Vec<Plan>,

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::{resume, rounds};
 use crate::failure::{Failure, Result};
+use crate::report;
 use crate::results::{self, Claim, MANIFEST, Manifest, Writer};
 use crate::sweep::data;
 use crate::sweep::plan::{Host, Plan, environment};
-use crate::{analysis, text};
+use crate::terminal::text;
 
 /// What the user agreed to.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +47,7 @@ pub(super) fn open(
     // Beside results that are resumed there may be a report of them.
     let is_resumed = consent.may_resume && folders.iter().any(|it| it.join(MANIFEST).exists());
     let mut entries = fs::read_dir(out).into_iter().flatten().flatten();
-    let is_results = |path: &Path| path.join(MANIFEST).exists() || analysis::is_report(path);
+    let is_results = |path: &Path| path.join(MANIFEST).exists() || report::is_report(path);
     let is_expected =
         |path: PathBuf| folders.contains(&path) || consent.may_join && is_results(&path);
     if folders[0] != out && !is_resumed && !entries.all(|entry| is_expected(entry.path())) {

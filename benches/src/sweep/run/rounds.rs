@@ -11,13 +11,14 @@ use serde_json::Value;
 use super::budget::Allowance;
 use super::child::{self, Outcome};
 use crate::failure::{Failure, Result};
+use crate::interrupt;
 use crate::results::{Manifest, Run, Slot, Status, Writer};
 use crate::sweep::data::Data;
 use crate::sweep::plan::preview::span;
 use crate::sweep::plan::{Cell, Plan};
 use crate::sweep::scrub::Scrubber;
-use crate::text::{self, counted};
-use crate::{interrupt, progress};
+use crate::terminal::progress;
+use crate::terminal::text::{self, counted};
 
 pub(super) struct Rounds<'a> {
     plan: &'a mut Plan,

@@ -1,0 +1,184 @@
+//! Runs a [`Workload`] on many threads and measures it.
+//!
+//! Time is spent in *passes*. The engine's counters are read before and after each, while every
+//! worker is idle. The clock runs from when the first worker starts until the last has finished
+//! the operations that it began. So operations, seconds and counters cover the same work, however
+//! the threads were scheduled.
+
+mod counters;
+mod crew;
+pub(crate) mod distribution;
+mod disturbance;
+mod lane;
+mod level;
+mod measurement;
+mod member;
+mod outside;
+mod pacer;
+mod sampler;
+mod tally;
+mod warmup;
+
+use std::thread;
+use std::time::Duration;
+
+pub(crate) use self::counters::Counters;
+use self::crew::{Crew, Lookout};
+
+pub use self::lane::Share;
+pub(crate) use self::lane::{Lane, Operation, Outcome, Task};
+pub(crate) use self::measurement::{Audit, Latency, Measurement, Pace, Replayed, Sums};
+pub(crate) use self::outside::Observed;
+use self::warmup::{Filling, Plateau};
+pub(crate) use self::warmup::{Start, Warmup};
+use super::volume::Volume;
+use crate::failure::Result;
+use crate::machine;
+
+/// What the harness measures. The methods are called in the order in which they stand here.
+pub(crate) trait Workload: Sync {
+    /// The bytes that one operation reads or changes.
+    fn bytes_per_operation(&self) -> u64;
+
+    /// The operations in one pass, or `None` if a pass lasts until the time is up.
+    fn operations_per_pass(&self) -> Option<u64>;
+
+    /// Runs once on each worker, off the clock, to warm the pool. A cold start leaves it out.
+    fn prepare(&self, _lane: &Lane<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Runs before each pass, off the clock.
+    fn before_pass(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Does one worker's part of a pass, by calling [`Lane::drive`].
+    fn work(&self, lane: &Lane<'_>) -> Result<()>;
+
+    /// Runs on the last worker to finish its part, still on the clock.
+    fn after_pass(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Runs once at the end, off the clock, and counts what it finds wrong.
+    fn verify(&self) -> Result<u64> {
+        Ok(0)
+    }
+}
+
+/// How hard and for how long a workload is driven.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plan {
+    /// Threads; at least one.
+    pub workers: usize,
+    /// Operations in flight on each thread. 1 uses the blocking API.
+    pub depth: usize,
+    /// Operations a second over all workers, or `None` for as many as can be done.
+    pub rate: Option<f64>,
+    /// In place of a rate: the share of the full one, which is measured first.
+    pub load: Option<f64>,
+    /// Whether checkpoints follow one another through the warm-up and the window.
+    pub checkpoints: bool,
+    /// How the pool gets its pages.
+    pub start: Start,
+    /// How long passes run before any is measured.
+    pub warmup: Warmup,
+    /// How long passes are measured. `None` measures one pass, to its end.
+    pub duration: Option<Duration>,
+    /// Decides every random choice of the workload.
+    pub seed: u64,
+}
+
+impl Plan {
+    /// One pass by one blocking worker.
+    pub const ONE_PASS: Self = Self {
+        workers: 1,
+        depth: 1,
+        rate: None,
+        load: None,
+        checkpoints: false,
+        start: Start::Prepared,
+        warmup: Warmup::NONE,
+        duration: None,
+        seed: 1,
+    };
+
+    /// Whether each worker gets a CPU to itself. With more workers than CPUs, pinning would only
+    /// keep the scheduler from filling idle ones.
+    pub fn pins_workers(&self) -> bool {
+        self.workers <= machine::allowed_cpus()
+    }
+
+    /// How long the full rate is measured for a `load`.
+    pub(crate) fn calibration(&self) -> Option<Duration> {
+        self.load.and(self.duration).map(|window| window / 2)
+    }
+}
+
+/// Warms `workload` up, measures it and verifies it.
+pub(crate) fn measure(volume: &Volume, workload: &dyn Workload, plan: Plan) -> Result<Measurement> {
+    volume.enter_limit()?;
+    let (plan, early_mismatches) = disturbance::calibrate(volume, workload, plan)?;
+    let mut measurement = thread::scope(|scope| -> Result<_> {
+        let mut crew = Crew::start(scope, volume, workload, plan)?;
+        let warming = warm_pool(&mut crew, volume, plan.start)?;
+        let mut run = || Ok((warm_up(&mut crew, plan)?, crew.measure(plan.duration)?));
+        let (warmup, window) = match plan.checkpoints {
+            true => disturbance::amid_checkpoints(volume.engine(), run)?,
+            false => run()?,
+        };
+        let tally = crew.dismiss();
+        Ok(Measurement {
+            warm_seconds: warming.as_ref().map(Duration::as_secs_f64),
+            warmup_seconds: warmup.as_secs_f64(),
+            ..Measurement::new(&window, &tally, plan, workload.bytes_per_operation())
+        })
+    })?;
+    measurement.errors += early_mismatches + workload.verify()?;
+    measurement.peak_resident_bytes = machine::peak_resident_bytes();
+    Ok(measurement)
+}
+
+/// Returns the time that it took, if the pool started empty.
+fn warm_pool(crew: &mut Crew<'_, '_>, volume: &Volume, start: Start) -> Result<Option<Duration>> {
+    if start == Start::Prepared {
+        return crew.prepare().map(|_| None);
+    }
+    let engine = volume.engine();
+    for relation in engine.relations() {
+        engine.evict(&relation)?;
+    }
+    if start == Start::Prewarmed {
+        return crew.prepare().map(Some);
+    }
+    let (empty, mut filling) = (engine.statistics(), Filling::new(engine.frames() as u64));
+    let lookout = Lookout {
+        period: Filling::PERIOD,
+        is_done: &mut |_, _| {
+            let so_far = (&engine.statistics() - &empty).total();
+            let pages_read = so_far.read_bytes / engine.page_size() as u64;
+            filling.is_warm(so_far.hits + so_far.misses, pages_read)
+        },
+    };
+    let window = crew.run("warming", Some(Duration::MAX), Some(lookout))?;
+    Ok(Some(window.elapsed))
+}
+
+/// Returns the time that it took.
+fn warm_up(crew: &mut Crew<'_, '_>, plan: Plan) -> Result<Duration> {
+    let longest = plan.warmup.longest(plan.duration);
+    if longest.is_zero() {
+        return Ok(longest);
+    }
+    let mut plateau = Plateau::new(plan.duration);
+    let lookout = Lookout {
+        period: plateau.step,
+        is_done: &mut |elapsed, operations| plateau.is_reached(elapsed, operations),
+    };
+    let lookout = (plan.warmup == Warmup::Auto).then_some(lookout);
+    Ok(crew.run("warming up", Some(longest), lookout)?.elapsed)
+}
+
+#[cfg(test)]
+mod tests;

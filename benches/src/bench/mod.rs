@@ -1,0 +1,92 @@
+//! `nearpage bench`: one run, or the [`tour`].
+//!
+//! Each module here uses only those after it. A [`run`] takes its recipe from the [`peers`] or the
+//! [`workloads`], of which two work on any [`store`], and ends in a [`report`]. A recipe takes its
+//! [`options`] and has the [`harness`] measure it on a [`volume`].
+
+pub(crate) mod harness;
+pub(crate) mod options;
+pub(crate) mod peers;
+pub(crate) mod report;
+pub(crate) mod run;
+pub(crate) mod store;
+mod tour;
+pub(crate) mod volume;
+mod workloads;
+
+use clap::Args;
+
+use self::options::{Kind, Options};
+use self::run::Run;
+use self::tour::Tour;
+use crate::failure::{Failure, Result};
+use crate::interrupt;
+use crate::terminal::output::print;
+use crate::terminal::text;
+
+#[derive(Debug, Args)]
+#[command(args_override_self = true)]
+pub(crate) struct Bench {
+    /// What one operation is
+    workload: Option<Kind>,
+
+    /// Print one JSON object instead of a table
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Bench {
+    pub fn run(self) -> Result<()> {
+        let errors = if let Some(kind) = self.workload {
+            // Until a volume is open there is nothing to clean up, and Ctrl-C can simply kill.
+            let run = Run::new(kind, self.options)?;
+            warn_of_ignored(run.ignored_options(), &kind.to_string());
+            for property in run.ignored_properties() {
+                let warning = format!("the property {property:?} is not supported and is ignored");
+                text::tell("warning", warning);
+            }
+            interrupt::watch()?;
+            let report = run.measure()?;
+            print(&report, self.json)?;
+            if let Some(pace) = report.measurement.rate.filter(|pace| !pace.reached) {
+                let option = report.settings.load.map_or("--rate", |_| "--load");
+                let warning = format!(
+                    "the rate of {} a second was not reached, so the latencies are those of a \
+                     growing queue\n  fix: pass a lower {option}, or more --workers or --depth",
+                    (pace.target * 100.0).round() / 100.0
+                );
+                text::tell("warning", warning);
+            }
+            report.measurement.errors
+        } else {
+            let tour = Tour::new(self.options)?;
+            warn_of_ignored(tour.ignored_options(), "the tour");
+            interrupt::watch()?;
+            let report = tour.run()?;
+            print(&report, self.json)?;
+            report.errors
+        };
+        match errors {
+            0 => interrupt::check(),
+            _ => Err(Failure::Run(format!(
+                "{errors} checks found other data than was written"
+            ))),
+        }
+    }
+}
+
+fn warn_of_ignored(options: &[&str], run: &str) {
+    for &option in options {
+        let subject = match option {
+            "--checkpoints" => "any run but a logged page-write",
+            "--path" => "--io memory",
+            "--format" | "--poll" => "a run without devices",
+            _ => run,
+        };
+        let warning = format!("{option} does not apply to {subject} and is ignored");
+        text::tell("warning", warning);
+    }
+}

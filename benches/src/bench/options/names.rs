@@ -1,0 +1,67 @@
+//! The workloads and the stores, as the command line names them.
+
+use std::fmt::{self, Display};
+
+use clap::ValueEnum;
+
+/// The workloads by name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Kind {
+    /// Read one random page
+    PageRead,
+    /// Change 64 bytes of one random page
+    PageWrite,
+    /// Read one page of a cold sequential pass
+    Scan,
+    /// Add one full page to a relation that all workers share
+    Append,
+    /// Drop one resident, dirty relation of 4 pages from a full pool
+    Drop,
+    /// Cut one such relation down to its first page
+    Truncate,
+    /// Reopen the volume after a crash that followed drop
+    Recovery,
+    /// Serve one request of a --trace, from a cold pool
+    Replay,
+    /// Get the 120-byte value of one random key from a B+tree
+    Lookup,
+    /// One request of a YCSB --workload
+    Ycsb,
+    /// Read one of pgbench's accounts through its index
+    SelectOnly,
+    /// One transaction of pgbench's TPC-B
+    Tpcb,
+    /// Insert 10,000 short rows into a heap that all workers share
+    Copy,
+}
+
+impl Display for Kind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.to_possible_value().expect("no variant is skipped");
+        formatter.write_str(value.get_name())
+    }
+}
+
+/// The stores that the command has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum StoreName {
+    /// This engine
+    Nearpage,
+    /// LMDB, for lookup and ycsb, in a build with the feature lmdb
+    Lmdb,
+    /// redb, for lookup and ycsb, in a build with the feature redb
+    Redb,
+    /// RocksDB, for lookup and ycsb, in a build with the feature rocksdb
+    Rocksdb,
+    /// The device's limit, for page-read, page-write, scan and append, by fio on PATH
+    Fio,
+    /// PostgreSQL, for the workloads of the four experiments, by its programs on PATH
+    Postgres,
+}
+
+impl Display for StoreName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.to_possible_value().expect("no variant is skipped");
+        formatter.write_str(value.get_name())
+    }
+}

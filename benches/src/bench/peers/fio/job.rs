@@ -1,0 +1,223 @@
+//! The arguments of fio for each pattern of I/O, and one run of it.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::file::{DATA_OFFSET, DataFile};
+use super::output::Output;
+use crate::bench::harness::Plan;
+use crate::failure::{Failure, Result};
+use crate::interrupt;
+use crate::terminal::units::format_size;
+
+const SEQUENTIAL_BYTES: u64 = 1 << 20;
+/// The most that fio starts.
+const MOST_THREADS: u64 = 4096;
+/// Between two looks at Ctrl-C.
+const NAP: Duration = Duration::from_millis(20);
+/// Puts what `malloc` returns on transparent hugepages, where the engine's pool is too.
+const HUGE_BUFFERS: (&str, &str) = ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pattern {
+    RandomReads,
+    /// Random reads and writes in equal numbers. One of each is an operation.
+    Mix,
+    /// An overwrite of the next page and `fdatasync`, as a log does it.
+    Flushes,
+    Scan,
+    Append,
+}
+
+impl Pattern {
+    /// Whether it moves many pages in one call.
+    pub fn is_sequential(self) -> bool {
+        matches!(self, Self::Scan | Self::Append)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tuning {
+    Registered,
+    Plain,
+}
+
+#[derive(Debug)]
+pub(super) struct Job {
+    pub pattern: Pattern,
+    pub plan: Plan,
+    pub data_bytes: u64,
+    pub page_bytes: u64,
+}
+
+impl Job {
+    /// The one that writes a file's data.
+    pub fn filling(data_bytes: u64) -> Self {
+        Self {
+            pattern: Pattern::Append,
+            plan: Plan {
+                depth: 8,
+                ..Plan::ONE_PASS
+            },
+            data_bytes,
+            page_bytes: SEQUENTIAL_BYTES,
+        }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.threads() > MOST_THREADS {
+            return Err(Failure::Usage(format!(
+                "fio needs a thread for each durable write in flight, and has at most {MOST_THREADS}\n  \
+                 fix: pass fewer --workers, or a lower --depth"
+            )));
+        }
+        if self.part_bytes() == 0 {
+            let least = format_size(self.threads() * self.block_bytes());
+            return Err(Failure::Usage(format!(
+                "the data is too little to give each of fio's threads a part\n  \
+                 fix: pass a --data of at least {least}"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn file_bytes(&self) -> u64 {
+        (self.data_bytes.div_ceil(SEQUENTIAL_BYTES)).saturating_mul(SEQUENTIAL_BYTES)
+    }
+
+    pub fn warmup(&self) -> Duration {
+        self.plan.warmup.longest(self.plan.duration)
+    }
+
+    /// A flush blocks its thread. Through io_uring it would only block another one.
+    fn threads(&self) -> u64 {
+        match self.pattern {
+            Pattern::Flushes => (self.plan.workers * self.plan.depth) as u64,
+            _ => self.plan.workers as u64,
+        }
+    }
+
+    fn block_bytes(&self) -> u64 {
+        match self.pattern.is_sequential() {
+            true => SEQUENTIAL_BYTES,
+            false => self.page_bytes,
+        }
+    }
+
+    fn is_random(&self) -> bool {
+        matches!(self.pattern, Pattern::RandomReads | Pattern::Mix)
+    }
+
+    /// What one thread works on: all of the data at random, or else its own part.
+    fn part_bytes(&self) -> u64 {
+        let parts = if self.is_random() { 1 } else { self.threads() };
+        (self.data_bytes.div_ceil(self.block_bytes()) / parts).saturating_mul(self.block_bytes())
+    }
+
+    /// The arguments that decide the result.
+    pub fn settings(&self, tuning: Tuning) -> Vec<String> {
+        let (depth, part_bytes) = (self.plan.depth, self.part_bytes());
+        let mut settings = match self.pattern {
+            Pattern::RandomReads => "--rw=randread",
+            Pattern::Mix => "--rw=randrw --rwmixread=50",
+            Pattern::Flushes => "--rw=write --overwrite=1 --fdatasync=1",
+            Pattern::Scan => "--rw=read",
+            Pattern::Append => "--rw=write --end_fsync=1",
+        }
+        .to_owned();
+        settings += &format!(
+            " --direct=1 --bs={} --size={part_bytes} --numjobs={}",
+            self.block_bytes(),
+            self.threads()
+        );
+        settings += &match self.is_random() {
+            true => format!(
+                " --norandommap --random_generator=tausworthe64 --randseed={}",
+                self.plan.seed as u32
+            ),
+            false => format!(" --offset_increment={part_bytes}"),
+        };
+        if self.pattern == Pattern::Flushes {
+            settings += " --ioengine=psync";
+        } else {
+            settings += &format!(" --ioengine=io_uring --iodepth={depth}");
+            if self.is_random() {
+                // One system call for all that have completed, as the engine makes it.
+                settings += &format!(
+                    " --iodepth_batch_submit={depth} --iodepth_batch_complete_max={depth}"
+                );
+            }
+            if tuning == Tuning::Registered {
+                settings += " --registerfiles --fixedbufs";
+            }
+        }
+        if let Some(window) = self.plan.duration {
+            let (window, warmup) = (window.as_millis(), self.warmup().as_millis());
+            settings += &format!(" --time_based --runtime={window}ms --ramp_time={warmup}ms");
+        }
+        settings.split(' ').map(str::to_owned).collect()
+    }
+
+    pub fn run(&self, file: &DataFile, settings: &[String]) -> Result<Output> {
+        let cannot = |error: io::Error| {
+            Failure::Run(format!(
+                "cannot run fio: {error}\n  fix: see that `fio --version` works"
+            ))
+        };
+        // Unlike pipes, these never fill up.
+        let buffer = || io::Result::Ok(File::from(memfd_create("fio", MemfdFlags::CLOEXEC)?));
+        let (stdout, stderr) = (buffer().map_err(cannot)?, buffer().map_err(cannot)?);
+        let mut command = Command::new("fio");
+        command.args([
+            "--output-format=json+",
+            "--name=nearpage",
+            "--thread",
+            "--lat_percentiles=1",
+        ]);
+        command.args(["--filename=/proc/self/fd/0", "--allow_file_create=0"]);
+        command
+            .arg(format!("--offset={DATA_OFFSET}"))
+            .args(settings);
+        command.env(HUGE_BUFFERS.0, HUGE_BUFFERS.1);
+        command.stdin(file.handle().map_err(cannot)?);
+        command.stdout(stdout.try_clone().map_err(cannot)?);
+        command.stderr(stderr.try_clone().map_err(cannot)?);
+        let mut child = command.spawn().map_err(cannot)?;
+        let exit = loop {
+            if interrupt::check().is_err() {
+                let _ = child.kill();
+            }
+            match child.try_wait().map_err(cannot)? {
+                Some(exit) => break exit,
+                None => thread::sleep(NAP),
+            }
+        };
+        interrupt::check()?;
+        let (printed, said) = (
+            contents(stdout).map_err(cannot)?,
+            contents(stderr).map_err(cannot)?,
+        );
+        if !exit.success() {
+            let mut lines = said.lines().chain(printed.lines());
+            let cause = lines.find(|line| !line.trim().is_empty());
+            return Err(Failure::Run(format!(
+                "fio failed: {}\n  fix: it needs io_uring, and direct I/O on the --path; \
+                 `nearpage doctor` looks at both",
+                cause.map_or(exit.to_string(), str::to_owned)
+            )));
+        }
+        Output::parse(&printed)
+    }
+}
+
+fn contents(mut file: File) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}

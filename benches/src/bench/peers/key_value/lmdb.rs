@@ -1,0 +1,258 @@
+//! LMDB at its best: full leaves from an appending load, a warmed map, read transactions that are
+//! reused, and one transaction for all writers that wait.
+
+use std::fs::{self, File};
+use std::hint::black_box;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+
+use heed::types::Bytes;
+use heed::{Database, Env, EnvFlags, EnvOpenOptions, PutFlags, RoTxn, WithTls};
+use nearpage::{Error, Result};
+
+use super::combiner::Combiner;
+use super::single_writer::{LOAD_STEP_BYTES, Snapshot, Write, open_file, prefetch};
+use super::{FOREIGN, Fallible, claim, explain, overwrite};
+use crate::bench::store::{Session, Setup, Store};
+use crate::bench::volume::{Durability, OWN_PREFIX};
+use crate::{failure, interrupt};
+
+/// Address space only. The file takes room as it is written.
+const MAP_BYTES: usize = 1 << 40;
+/// More than there can be workers.
+const READERS: u32 = 4200;
+
+type Table = Database<Bytes, Bytes>;
+type Reader = RoTxn<'static, WithTls>;
+
+pub(crate) struct Lmdb {
+    environment: Env,
+    table: Table,
+    writes: Combiner<Write>,
+    file: File,
+}
+
+impl Store for Lmdb {
+    const NAME: &'static str = "lmdb";
+    const USES_ENGINE: bool = false;
+
+    type Local = Snapshot<Reader>;
+
+    fn open(setup: &Setup<'_>) -> failure::Result<Self> {
+        let path = setup.path()?;
+        explain("LMDB", path, Self::open_file(path, setup))
+    }
+
+    fn local(&self) -> Result<Self::Local> {
+        Ok(Snapshot::new())
+    }
+
+    #[inline]
+    async fn get(
+        &self,
+        session: &Session<'_, Self::Local>,
+        key: &[u8],
+        value: &mut Vec<u8>,
+    ) -> Result<bool> {
+        self.read(session.local(), |reader| {
+            let found = self.table.get(reader, key)?;
+            Ok(found.map(|found| found.clone_into(value)).is_some())
+        })
+    }
+
+    async fn insert(
+        &self,
+        session: &Session<'_, Self::Local>,
+        key: &[u8],
+        value: &[u8],
+    ) -> Result<()> {
+        let commit = |batch: &[Write]| self.commit(batch);
+        let written = (session.local()).write(&self.writes, (key, None, value), commit);
+        written.map(drop)
+    }
+
+    async fn update(
+        &self,
+        session: &Session<'_, Self::Local>,
+        key: &[u8],
+        offset: usize,
+        bytes: &[u8],
+    ) -> Result<bool> {
+        let commit = |batch: &[Write]| self.commit(batch);
+        (session.local()).write(&self.writes, (key, Some(offset), bytes), commit)
+    }
+
+    async fn scan(
+        &self,
+        session: &Session<'_, Self::Local>,
+        start: &[u8],
+        limit: usize,
+        mut visit: impl FnMut(&[u8], &[u8]),
+    ) -> Result<()> {
+        self.read(session.local(), |reader| {
+            let range = (Bound::Included(start), Bound::Unbounded);
+            for entry in self.table.range(reader, &range)?.take(limit) {
+                let (key, value) = entry?;
+                visit(key, value);
+            }
+            Ok(())
+        })
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.environment.force_sync().map_err(Error::abort)
+    }
+}
+
+impl Lmdb {
+    fn open_file(path: &Path, setup: &Setup<'_>) -> Fallible<Self> {
+        let file = claim(open_file(path)?)?;
+        if !holds_records(path, &file, setup)? {
+            file.set_len(0)?;
+            load(path, setup)?;
+        }
+        let data_bytes = used_bytes(&map(path, EnvFlags::NO_LOCK | EnvFlags::READ_ONLY)?);
+        let room_bytes = setup.enter_limit()?;
+        let fits = data_bytes <= room_bytes;
+
+        let mut flags = match setup.durability() {
+            None => EnvFlags::NO_LOCK,
+            Some(Durability::Sync) => EnvFlags::NO_MEM_INIT,
+            Some(Durability::Async) => EnvFlags::NO_MEM_INIT | EnvFlags::NO_SYNC,
+            Some(Durability::Off) => EnvFlags::WRITE_MAP | EnvFlags::NO_SYNC,
+        };
+        flags.set(EnvFlags::NO_READ_AHEAD, !fits);
+        let environment = map(path, flags)?;
+        let reader = environment.read_txn()?;
+        let table = environment.open_database(&reader, Some(&setup.name()))?;
+        let table: Table = table.ok_or("its table has gone")?;
+        prefetch(&file, data_bytes.min(room_bytes))?;
+        if fits {
+            for entry in table.iter(&reader)? {
+                black_box(entry?.1.last().copied());
+            }
+        }
+        // The table's handle would end with a transaction that is only dropped.
+        reader.commit()?;
+
+        let version = heed::lmdb_version();
+        let mut settings: Vec<_> = flags.iter_names().map(|(name, _)| name).collect();
+        settings.extend(["appending load", "reused read transactions"]);
+        settings.extend(setup.durability().map(|_| "combined writes"));
+        setup.describe(
+            format!("{}.{}.{}", version.major, version.minor, version.patch),
+            settings.join(", "),
+        );
+        Ok(Self {
+            environment,
+            table,
+            writes: Combiner::new(setup.durability() == Some(Durability::Sync)),
+            file,
+        })
+    }
+
+    #[inline]
+    fn read<T>(
+        &self,
+        snapshot: &Snapshot<Reader>,
+        body: impl FnOnce(&Reader) -> heed::Result<T>,
+    ) -> Result<T> {
+        let begin = || Ok(self.environment.clone().static_read_txn()?);
+        let reader = snapshot.current(&self.writes, begin);
+        body(&*reader.map_err(Error::abort)?).map_err(Error::abort)
+    }
+
+    fn commit(&self, batch: &[Write]) -> Fallible<Vec<bool>> {
+        let (mut writer, mut value) = (self.environment.write_txn()?, Vec::new());
+        let apply = |Write { key, offset, bytes }: &Write| {
+            let Some(offset) = *offset else {
+                self.table.put(&mut writer, key, bytes)?;
+                return Ok(true);
+            };
+            let Some(old) = self.table.get(&writer, key)? else {
+                return Ok(false);
+            };
+            old.clone_into(&mut value);
+            overwrite(&mut value, offset, bytes)?;
+            self.table.put(&mut writer, key, &value)?;
+            Ok(true)
+        };
+        let answers = batch.iter().map(apply).collect::<Fallible<_>>()?;
+        writer.commit()?;
+        Ok(answers)
+    }
+}
+
+impl Drop for Lmdb {
+    fn drop(&mut self) {
+        // A writable map makes the file as long as itself, with a hole that copying would fill.
+        let is_padded = (self.file.metadata()).is_ok_and(|it| it.len() == MAP_BYTES as u64);
+        if is_padded {
+            let _ = self.file.set_len(used_bytes(&self.environment));
+        }
+    }
+}
+
+fn used_bytes(environment: &Env) -> u64 {
+    (environment.info().last_page_number as u64 + 1) * u64::from(environment.stat().page_size)
+}
+
+/// Changes nothing, and fails unless the file is the command's to overwrite.
+fn holds_records(path: &Path, file: &File, setup: &Setup<'_>) -> Fallible<bool> {
+    let file_bytes = file.metadata()?.len();
+    if file_bytes == 0 {
+        return Ok(false);
+    }
+    let environment = map(path, EnvFlags::NO_LOCK | EnvFlags::READ_ONLY)?;
+    // Reading past its end would be a bus error.
+    if file_bytes < used_bytes(&environment) {
+        return Err("it has been cut short".into());
+    }
+    let reader = environment.read_txn()?;
+    // The keys of the unnamed database are the names of the others, or else somebody's data.
+    let names: Option<Table> = environment.open_database(&reader, None)?;
+    for entry in names.ok_or("it has no main database")?.iter(&reader)? {
+        if !entry?.0.starts_with(OWN_PREFIX.as_bytes()) {
+            return Err(FOREIGN.into());
+        }
+    }
+    let table: Option<Table> = environment.open_database(&reader, Some(&setup.name()))?;
+    let count = table.map_or(Ok(0), |table| table.len(&reader))?;
+    Ok(setup.may_reuse(count))
+}
+
+fn load(path: &Path, setup: &Setup<'_>) -> Fallible<()> {
+    let environment = map(path, EnvFlags::NO_LOCK | EnvFlags::NO_SYNC)?;
+    let mut writer = environment.write_txn()?;
+    let table: Table = environment.create_database(&mut writer, Some(&setup.name()))?;
+    let step = (LOAD_STEP_BYTES / setup.record_bytes()).max(1);
+    for (number, (key, value)) in (1u64..).zip(setup.records()?) {
+        table.put_with_flags(&mut writer, PutFlags::APPEND, &key, &value)?;
+        if number.is_multiple_of(step) {
+            writer.commit()?;
+            writer = environment.write_txn()?;
+        }
+    }
+    interrupt::check()?;
+    writer.commit()?;
+    Ok(environment.force_sync()?)
+}
+
+#[expect(unsafe_code, reason = "LMDB maps its file")]
+fn map(path: &Path, flags: EnvFlags) -> Fallible<Env> {
+    let mut lock_table = fs::canonicalize(path)?.into_os_string();
+    lock_table.push("-lock");
+    let lock_table = (!flags.contains(EnvFlags::NO_LOCK)).then(|| PathBuf::from(lock_table));
+    if let Some(path) = &lock_table {
+        File::create_new(path).map_err(|error| format!("its lock table {path:?}: {error}"))?;
+    }
+    let mut options = EnvOpenOptions::new();
+    options.map_size(MAP_BYTES).max_dbs(1).max_readers(READERS);
+    // SAFETY: the caller's claim keeps other runs from changing the file under the map. NO_LOCK is
+    // passed only where there is no writer, or one and no reader. The other flags risk only the file,
+    // and only if the machine crashes.
+    let opened = unsafe { options.flags(flags | EnvFlags::NO_SUB_DIR).open(path) };
+    // No other process will look for it, so its mapping is enough, and nothing is left behind.
+    lock_table.map_or(Ok(()), fs::remove_file)?;
+    Ok(opened?)
+}

@@ -1,0 +1,68 @@
+//! The key-value stores that nearpage is measured against, and what they have in common.
+//!
+//! Each opens its data twice. The first time it checks whose the data is, and loads it with little
+//! memory. The second time it is under the memory limit, and has the settings for the run.
+
+mod combiner;
+#[cfg(feature = "lmdb")]
+mod lmdb;
+#[cfg(feature = "redb")]
+mod redb;
+#[cfg(feature = "rocksdb")]
+mod rocksdb;
+#[cfg(any(feature = "lmdb", feature = "redb"))]
+mod single_writer;
+#[cfg(any(feature = "rocksdb", test))]
+mod turns;
+
+use std::error::Error;
+use std::fs::File;
+use std::path::Path;
+
+#[cfg(feature = "lmdb")]
+pub(crate) use self::lmdb::Lmdb;
+#[cfg(feature = "redb")]
+pub(crate) use self::redb::Redb;
+#[cfg(feature = "rocksdb")]
+pub(crate) use self::rocksdb::RocksDb;
+use crate::bench::options::{Kind, Options};
+use crate::bench::store::Store;
+use crate::bench::workloads::{self, Recipe};
+use crate::failure::{Failure, Result};
+
+type Fallible<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+const FOREIGN: &str = "it has data that nearpage bench did not make";
+const IN_USE: &str = "another run is using it";
+
+/// A peer's calls block, so a worker's other tasks would never run. `--depth` is left over.
+pub(crate) fn recipe<S: Store>(kind: Kind, options: &mut Options) -> Result<Box<dyn Recipe>> {
+    let depth = options.depth.take().filter(|&depth| depth > 1);
+    let recipe = workloads::recipe_on::<S>(kind, options);
+    options.depth = depth;
+    recipe
+}
+
+/// Names the store and its path in an error from opening them.
+fn explain<T>(title: &str, path: &Path, opened: Fallible<T>) -> Result<T> {
+    opened.map_err(|error| match error.downcast::<Failure>() {
+        Ok(failure) => *failure,
+        Err(error) => Failure::Run(format!(
+            "cannot use {path:?} for {title}: {error}\n  \
+             fix: pass a --path that does not exist yet, in a folder that has room"
+        )),
+    })
+}
+
+/// Keeps other runs out for as long as the file or folder is open.
+fn claim(file: File) -> Fallible<File> {
+    file.try_lock().map_err(|_| IN_USE)?;
+    Ok(file)
+}
+
+fn overwrite(value: &mut [u8], offset: usize, bytes: &[u8]) -> Fallible<()> {
+    let part = value.get_mut(offset..offset + bytes.len());
+    part.ok_or("a value is too short for its update")?
+        .copy_from_slice(bytes);
+    Ok(())
+}

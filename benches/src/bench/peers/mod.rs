@@ -1,0 +1,64 @@
+//! What nearpage is measured against. Each peer is a `--store` of `nearpage bench`, so that it has
+//! the same options, report and sweeps.
+
+mod fio;
+#[cfg(any(test, feature = "lmdb", feature = "redb", feature = "rocksdb"))]
+#[cfg_attr(not(feature = "peers"), allow(dead_code))]
+mod key_value;
+mod postgres;
+
+use std::env;
+
+use std::path::PathBuf;
+
+use rustix::fs::{Access, access};
+
+use super::options::{Kind, Options, StoreName};
+use super::workloads;
+use super::workloads::Recipe;
+use crate::failure::{Failure, Result};
+
+/// Why this build or machine lacks a store, with the fix.
+pub(crate) fn missing(store: StoreName) -> Option<String> {
+    let unless = |is_built: bool, title| {
+        (!is_built).then(|| {
+            format!(
+                "this build has no {title}\n  fix: build or install it with `--features {store}`"
+            )
+        })
+    };
+    match store {
+        StoreName::Nearpage => None,
+        StoreName::Lmdb => unless(cfg!(feature = "lmdb"), "LMDB"),
+        StoreName::Redb => unless(cfg!(feature = "redb"), "redb"),
+        StoreName::Rocksdb => unless(cfg!(feature = "rocksdb"), "RocksDB"),
+        StoreName::Fio => (find_program("fio").is_none())
+            .then(|| "fio is not on PATH\n  fix: install the package fio".to_owned()),
+        StoreName::Postgres => postgres::missing(),
+    }
+}
+
+/// The recipe of a workload on the `--store` that was asked for. The machine is not looked at, so a
+/// recipe that drives a program asks [`missing`] when it measures.
+pub(crate) fn recipe(kind: Kind, options: &mut Options) -> Result<Box<dyn Recipe>> {
+    match options.store.take().unwrap_or(StoreName::Nearpage) {
+        StoreName::Nearpage => workloads::recipe(kind, options),
+        #[cfg(feature = "lmdb")]
+        StoreName::Lmdb => key_value::recipe::<key_value::Lmdb>(kind, options),
+        #[cfg(feature = "redb")]
+        StoreName::Redb => key_value::recipe::<key_value::Redb>(kind, options),
+        #[cfg(feature = "rocksdb")]
+        StoreName::Rocksdb => key_value::recipe::<key_value::RocksDb>(kind, options),
+        StoreName::Fio => Ok(Box::new(fio::FioRecipe::take(kind, options)?)),
+        StoreName::Postgres => Ok(Box::new(postgres::PostgresRecipe::take(kind, options)?)),
+        #[allow(unreachable_patterns, reason = "a build may have every peer")]
+        store => Err(Failure::Usage(missing(store).unwrap_or_default())),
+    }
+}
+
+/// The first executable file of this name on `PATH`.
+fn find_program(name: &str) -> Option<PathBuf> {
+    let folders = env::var_os("PATH")?;
+    let mut candidates = env::split_paths(&folders).map(|folder| folder.join(name));
+    candidates.find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok())
+}

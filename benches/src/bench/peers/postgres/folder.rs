@@ -1,0 +1,183 @@
+//! The folder of a cluster.
+//!
+//! It holds `data`, which belongs to the server's user, and a marker, which shows that the folder is
+//! ours and says what is loaded. Root writes nothing inside `data`, so that no link there can lead it
+//! astray. The programs inherit the lock on the marker, so it lasts until the last of them is gone.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt, chown};
+use std::path::{self, Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{Mode, OFlags};
+use tempfile::TempDir;
+
+use super::programs::Programs;
+use crate::failure::{Failure, Result};
+use crate::interrupt::{self, RemoveOnExit};
+use crate::terminal::units::format_size;
+
+const MARKER: &str = "nearpage-bench.postgres";
+/// The server's user may pass through, and nobody may look.
+const PASSABLE: u32 = 0o711;
+/// The server of a run that was killed takes a moment to go.
+const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Debug)]
+pub(super) struct Folder {
+    path: PathBuf,
+    marker: File,
+    temporary: Option<(TempDir, RemoveOnExit)>,
+}
+
+impl Folder {
+    /// Takes a folder that is new, empty or ours. Without a path it makes a temporary one.
+    pub fn claim(given: Option<&Path>, programs: &Programs) -> Result<Self> {
+        let place = given.unwrap_or(Path::new("."));
+        let cannot = |error: io::Error| {
+            Failure::Run(format!(
+                "cannot keep a cluster in {place:?}: {error}\n  \
+                 fix: pass as --path a new folder in one that you can write to"
+            ))
+        };
+        let mut path = path::absolute(place).map_err(cannot)?;
+        let mut temporary = None;
+        let is_new = if given.is_some() {
+            match fs::create_dir(&path) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
+                outcome => outcome.map(|()| true).map_err(cannot)?,
+            }
+        } else {
+            let mut builder = tempfile::Builder::new();
+            let builder = builder.prefix("nearpage-bench-").suffix(".tmp");
+            let folder = builder.tempdir_in(&path).map_err(cannot)?;
+            path = folder.path().to_owned();
+            temporary = Some((folder, RemoveOnExit::new(&path)));
+            true
+        };
+        let is_empty = || fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none());
+        if is_new {
+            fs::set_permissions(&path, Permissions::from_mode(PASSABLE)).map_err(cannot)?;
+        } else if !path.join(MARKER).is_file() && !is_empty() {
+            return Err(Failure::Run(format!(
+                "{place:?} is not the folder of an earlier run on postgres, and is left as it is\n  \
+                 fix: pass a new or empty folder as --path"
+            )));
+        }
+        programs.check_access(&path).inspect_err(|_| {
+            if is_new {
+                let _ = fs::remove_dir(&path);
+            }
+        })?;
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let marker = rustix::fs::open(path.join(MARKER), flags, Mode::RUSR | Mode::WUSR);
+        let marker = File::from(marker.map_err(|error| cannot(error.into()))?);
+        let started = Instant::now();
+        loop {
+            match marker.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::Error(error)) => return Err(cannot(error)),
+                Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_PATIENCE => {
+                    return Err(Failure::Run(format!(
+                        "another run is using {place:?}\n  fix: wait for it, or pass another --path"
+                    )));
+                }
+                Err(TryLockError::WouldBlock) => thread::sleep(Duration::from_millis(20)),
+            }
+            interrupt::check()?;
+        }
+        Ok(Self {
+            path,
+            marker,
+            temporary,
+        })
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.path.join("data")
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.temporary.is_some()
+    }
+
+    /// For a program to hold as its standard input.
+    pub fn lock(&self) -> Result<File> {
+        self.checked(self.marker.try_clone())
+    }
+
+    pub fn holds(&self, contents: &str) -> bool {
+        let recorded = fs::read(self.path.join(MARKER));
+        recorded.is_ok_and(|it| it == contents.as_bytes()) && self.data().is_dir()
+    }
+
+    /// Says what the cluster holds, or with an empty text that it is not to be trusted.
+    pub fn record(&self, contents: &str) -> Result<()> {
+        self.checked(self.marker.set_len(0))?;
+        self.checked(self.marker.write_all_at(contents.as_bytes(), 0))?;
+        self.checked(self.marker.sync_all())
+    }
+
+    /// Leaves `data` empty, if this much would then fit.
+    pub fn clear(&self, account: Option<(u32, u32)>, needed_bytes: u64) -> Result<()> {
+        let space = rustix::fs::statvfs(&self.path).ok();
+        let space = space.filter(|space| space.f_blocks > 0);
+        let free = space.map(|it| it.f_bavail.saturating_mul(it.f_frsize));
+        let room = free.map(|free| free.saturating_add(bytes_under(&self.data())));
+        if let Some(room) = room.filter(|&room| room < needed_bytes) {
+            return Err(Failure::Run(format!(
+                "the cluster needs about {}, and {:?} has room for {}\n  \
+                 fix: ask for less data, or pass a --path on a larger filesystem",
+                format_size(needed_bytes),
+                self.path,
+                format_size(room)
+            )));
+        }
+        self.record("")?;
+        match fs::remove_dir_all(self.data()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            outcome => self.checked(outcome)?,
+        }
+        self.checked(DirBuilder::new().mode(0o700).create(self.data()))?;
+        let (user, group) = account.unzip();
+        self.checked(chown(self.data(), user, group))
+    }
+
+    /// So that no write of the loading falls into the window.
+    pub fn sync(&self) -> Result<()> {
+        self.checked(rustix::fs::syncfs(&self.marker).map_err(io::Error::from))
+    }
+
+    /// Some filesystems refuse it only at the first read.
+    pub fn allows_direct_io(&self) -> bool {
+        const BLOCK: usize = 4096;
+        let flags = OFlags::RDONLY | OFlags::DIRECT | OFlags::CLOEXEC;
+        let mut buffer = [0; 2 * BLOCK];
+        let start = buffer.as_ptr().align_offset(BLOCK);
+        rustix::fs::open(self.path.join(MARKER), flags, Mode::empty()).is_ok_and(|file| {
+            File::from(file)
+                .read_at(&mut buffer[start..][..BLOCK], 0)
+                .is_ok()
+        })
+    }
+
+    fn checked<T>(&self, outcome: io::Result<T>) -> Result<T> {
+        outcome.map_err(|error| {
+            Failure::Run(format!(
+                "cannot prepare the cluster in {:?}: {error}\n  fix: pass another --path",
+                self.path
+            ))
+        })
+    }
+}
+
+fn bytes_under(folder: &Path) -> u64 {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let bytes = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(found) if found.is_dir() => bytes_under(&entry.path()),
+        found => found.map_or(0, |it| it.len()),
+    };
+    entries.map(bytes).sum()
+}

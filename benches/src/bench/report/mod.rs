@@ -1,0 +1,250 @@
+//! The result of a run. It serializes as the object of `--json`, and displays as a table.
+
+mod rows;
+mod table;
+
+use nearpage::Engine;
+use serde::Serialize;
+
+use super::harness::{Measurement, Plan, Start, Warmup};
+use super::options::Parameters;
+use super::volume::{Volume, VolumeSettings};
+use crate::machine;
+
+/// One run.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct RunReport {
+    /// The name of the workload.
+    pub workload: String,
+    /// The figures.
+    #[serde(flatten)]
+    pub measurement: Measurement,
+    /// See [`Measurement::misses_per_sec`].
+    pub misses_per_sec: Option<f64>,
+    /// What the machine gave.
+    pub granted: Granted,
+    /// What was asked for.
+    pub settings: Settings,
+    /// Options that were given but do not apply.
+    pub ignored_options: Vec<&'static str>,
+}
+
+/// In place of a driver or a backing, for a store that has its own.
+const EXTERNAL: &str = "external";
+
+impl RunReport {
+    /// For a store outside the engine, of whose memory and I/O nothing is known.
+    pub(crate) fn leave_out_engine(&mut self, own_pool_bytes: Option<u64>) {
+        self.granted = Granted {
+            io: EXTERNAL.to_owned(),
+            memory: EXTERNAL.to_owned(),
+            poll: EXTERNAL.to_owned(),
+            cpus: self.granted.cpus,
+            pinned: self.granted.pinned,
+            ..Granted::default()
+        };
+        let result = &mut self.measurement;
+        result.counters.known.get_or_insert(&[]);
+        if !result.counters.has("hits") {
+            result.hit_ratio = f64::NAN;
+        }
+        self.misses_per_sec = result.misses_per_sec();
+        let settings = &mut self.settings;
+        (
+            settings.pool_bytes,
+            settings.page_size_bytes,
+            settings.cleaners,
+        ) = (own_pool_bytes.unwrap_or(0), 0, None);
+        for name in [
+            &mut settings.io,
+            &mut settings.poll,
+            &mut settings.memory,
+            &mut settings.placement,
+        ] {
+            EXTERNAL.clone_into(name);
+        }
+    }
+}
+
+/// What the machine gave, which can be less than `auto` tries for.
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct Granted {
+    /// The driver.
+    pub io: String,
+    /// What it polls for.
+    pub poll: String,
+    /// The volume's devices, in order.
+    pub devices: Vec<Device>,
+    /// Whether I/O bypasses the kernel's page cache.
+    pub direct: bool,
+    /// Whether the frames are registered with the driver.
+    pub registered_buffers: bool,
+    /// What backs the frames.
+    pub memory: String,
+    /// The share of the pool that is on hugepages, from 0 to 1.
+    pub hugepage_share: f64,
+    /// Frames in the pool.
+    pub frames: usize,
+    /// Partitions of the pool.
+    pub partitions: usize,
+    /// Cleaner threads.
+    pub cleaners: usize,
+    /// The CPUs that the run was allowed.
+    pub cpus: usize,
+    /// Whether each worker was pinned to a CPU.
+    pub pinned: bool,
+    /// Each step down, with its reason.
+    pub fallbacks: Vec<String>,
+}
+
+/// One device of the volume.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Device {
+    /// Its path or PCI address.
+    pub name: String,
+    /// The NUMA node of its drive, where the machine tells.
+    pub node: Option<u32>,
+    /// Whether it is a drive or a partition, and not a file.
+    pub is_raw: bool,
+    /// The size of a raw one.
+    pub capacity_bytes: Option<u64>,
+}
+
+impl Granted {
+    pub(crate) fn new(volume: &Volume, plan: Plan) -> Self {
+        let granted = volume.granted();
+        let devices = granted.devices.into_iter().map(|device| Device {
+            name: device.name,
+            node: device.node.map(|node| node.0),
+            is_raw: device.is_raw,
+            capacity_bytes: device.capacity_bytes,
+        });
+        Self {
+            io: granted.io.to_string(),
+            poll: granted.polling.to_string(),
+            devices: devices.collect(),
+            cpus: machine::allowed_cpus(),
+            direct: granted.direct,
+            registered_buffers: granted.registered_buffers,
+            memory: granted.memory.to_string(),
+            hugepage_share: granted.hugepage_share,
+            frames: volume.engine().frames(),
+            partitions: granted.partitions,
+            cleaners: granted.cleaners,
+            pinned: plan.pins_workers(),
+            fallbacks: granted.fallbacks,
+        }
+    }
+}
+
+/// The options of a run with its defaults filled in. `None` is a choice left to the engine, or an
+/// option that the workload does not have.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Settings {
+    pub paths: Vec<String>,
+
+    pub pool_bytes: u64,
+    pub memory_limit_bytes: Option<u64>,
+    pub page_size_bytes: u64,
+    pub extent_bytes: Option<u64>,
+    pub workers: usize,
+    pub depth: usize,
+    pub duration_seconds: Option<f64>,
+    /// `None` is `auto`.
+    pub warmup_seconds: Option<f64>,
+    pub rate: Option<f64>,
+    /// From 0 to 1.
+    pub load: Option<f64>,
+    pub checkpoints: bool,
+    pub cold: bool,
+    pub prewarm: bool,
+    pub fresh: bool,
+    pub seed: u64,
+    pub io: String,
+    pub poll: String,
+    pub format: bool,
+    pub profile: Option<String>,
+    pub fill: String,
+    pub memory: String,
+    pub placement: String,
+    pub cleaners: Option<usize>,
+    pub partitions: Option<usize>,
+    pub log_bytes: Option<u64>,
+    pub separate_log: bool,
+    #[serde(flatten)]
+    pub parameters: Parameters,
+}
+
+impl Settings {
+    pub(crate) fn new(
+        engine: &Engine,
+        volume: &VolumeSettings,
+        plan: Plan,
+        parameters: Parameters,
+    ) -> Self {
+        let paths = volume.paths.iter().map(|path| path.display().to_string());
+        Self {
+            paths: paths.chain(parameters.store_path.clone()).collect(),
+
+            pool_bytes: volume.pool_bytes,
+            memory_limit_bytes: volume.memory_limit_bytes,
+            page_size_bytes: engine.page_size() as u64,
+            extent_bytes: volume.extent_bytes,
+            workers: plan.workers,
+            depth: plan.depth,
+            duration_seconds: plan.duration.map(|duration| duration.as_secs_f64()),
+            warmup_seconds: match plan.warmup {
+                Warmup::Fixed(length) => Some(length.as_secs_f64()),
+                Warmup::Auto => None,
+            },
+            rate: plan.rate,
+            load: plan.load,
+            checkpoints: plan.checkpoints,
+            cold: plan.start == Start::Cold,
+            prewarm: plan.start == Start::Prewarmed,
+            fresh: volume.is_fresh || parameters.is_store_fresh,
+            seed: plan.seed,
+            io: volume.io.to_string(),
+            poll: volume.polling.to_string(),
+            format: volume.may_format,
+            profile: None,
+            fill: volume.fill.to_string(),
+            memory: volume.memory.to_string(),
+            placement: volume.placement.to_string(),
+            cleaners: volume.cleaners,
+            partitions: volume.partitions,
+            log_bytes: volume.log_bytes,
+            separate_log: volume.is_log_separate,
+            parameters,
+        }
+    }
+}
+
+/// One run of the tour.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Stop {
+    pub title: &'static str,
+    #[serde(flatten)]
+    pub report: RunReport,
+}
+
+/// All runs of the tour.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct TourReport {
+    pub errors: u64,
+    /// What the first run was granted.
+    pub granted: Granted,
+    pub runs: Vec<Stop>,
+    pub ignored_options: Vec<&'static str>,
+}
+
+impl TourReport {
+    pub fn new(runs: Vec<Stop>, ignored_options: Vec<&'static str>) -> Self {
+        Self {
+            errors: runs.iter().map(|run| run.report.measurement.errors).sum(),
+            granted: runs[0].report.granted.clone(),
+            runs,
+            ignored_options,
+        }
+    }
+}

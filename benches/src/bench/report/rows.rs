@@ -1,0 +1,188 @@
+//! The rows of the table that say what was measured.
+
+use indicatif::HumanCount;
+
+use super::Settings;
+use crate::bench::harness::{Measurement, Pace, Sums};
+use crate::machine::meter::Scope;
+use crate::terminal::output::Row;
+use crate::terminal::text::counted;
+use crate::terminal::units::format_size;
+
+pub(super) fn measurement_rows(result: &Measurement, settings: &Settings) -> Vec<Row> {
+    let (counters, latency) = (&result.counters, &result.latency_us);
+    let throughput = format!(
+        "{} ops/s, {}/s",
+        HumanCount(result.ops_per_sec as u64),
+        format_size(result.bytes_per_sec as u64),
+    );
+    let operations = HumanCount(result.operations);
+    let operations = format!("{operations} in {}", time(result.seconds * 1e6));
+    let [p50, p99, p999, max] = [latency.p50, latency.p99, latency.p999, latency.max].map(time);
+    let timed = HumanCount(latency.samples);
+    let latency = format!("p50 {p50}, p99 {p99}, p99.9 {p999}, max {max} ({timed} timed)");
+    let hits = hit_ratio(result).map(|ratio| {
+        let misses = HumanCount(counters.misses);
+        format!("{:.2}% ({misses} missed)", ratio * 100.0)
+    });
+    let mut device = format!(
+        "{} in {}, {} in {}",
+        format_size(counters.read_bytes),
+        counted(counters.reads, "read"),
+        format_size(counters.written_bytes),
+        counted(counters.writes, "write"),
+    );
+    if counters.has("fallocates") {
+        device += &format!(", {}", counted(counters.fallocates, "fallocate"));
+    }
+    let has_device = result.recovery.is_none() && counters.has("reads");
+    let frames = (counters.frames_from_freelist + counters.frames_self_evicted > 0).then(|| {
+        format!(
+            "{} from freelists, {} self-evicted, {} remote",
+            HumanCount(counters.frames_from_freelist),
+            HumanCount(counters.frames_self_evicted),
+            HumanCount(counters.frames_remote),
+        )
+    });
+    let readahead = (counters.readahead_pages > 0).then(|| {
+        format!(
+            "{}, {} used, {} wasted",
+            counted(counters.readahead_pages, "page"),
+            HumanCount(counters.readahead_used),
+            HumanCount(counters.readahead_wasted),
+        )
+    });
+    let log = (counters.log_flushes > 0).then(|| {
+        let operations = result.operations.max(1) as f64;
+        format!(
+            "{}, {:.0} bytes an operation, {:.1} commits a flush, {}",
+            format_size(counters.log_bytes),
+            counters.log_bytes as f64 / operations,
+            operations / counters.log_flushes as f64,
+            counted(counters.checkpoints, "checkpoint"),
+        )
+    });
+    let recovery = result.recovery.map(|recovery| {
+        format!(
+            "{} in {} of log, {} written; {} with the mapping of the pool",
+            counted(recovery.records, "record"),
+            format_size(recovery.log_bytes),
+            counted(recovery.written_pages, "page"),
+            time(recovery.open_seconds * 1e6),
+        )
+    });
+    let each = &result.worker_operations;
+    let workers = (each.iter().min().zip(each.iter().max())).filter(|_| each.len() > 1);
+    let workers = workers.map(|(&least, &most)| {
+        format!(
+            "{} to {} operations each",
+            HumanCount(least),
+            HumanCount(most)
+        )
+    });
+    let cpus = result.cpus();
+    let cpu = format!("{} ({cpus:.2} CPUs)", time(result.cpu_seconds * 1e6));
+    let warming = result.warm_seconds.map(|seconds| {
+        let means = if settings.prewarm {
+            "a prewarm"
+        } else {
+            "the workload's misses"
+        };
+        format!("{}, by {means}", time(seconds * 1e6))
+    });
+    let warmup = (settings.warmup_seconds.is_none()).then(|| time(result.warmup_seconds * 1e6));
+    let unsettled = "no, throughput was still climbing or falling; try a longer --warmup";
+    let settled = (result.settled).map(|is_level| if is_level { "yes" } else { unsettled });
+
+    let rows = [
+        ("warmed in", warming),
+        ("warm-up", warmup),
+        ("throughput", Some(throughput)),
+        ("rate", result.rate.map(pace)),
+        ("settled", settled.map(str::to_owned)),
+        ("operations", Some(operations)),
+        ("workers", workers),
+        (
+            "latency",
+            (!result.latency_us.p50.is_nan()).then_some(latency),
+        ),
+        ("hit ratio", hits),
+        ("device", has_device.then_some(device)),
+        ("log", log),
+        ("replayed", recovery),
+        ("frames", frames),
+        ("readahead", readahead),
+        ("sums before", result.sums.map(|it| sums(it.before))),
+        ("sums after", result.sums.map(|it| sums(it.after))),
+        ("CPU time", Some(cpu)),
+        ("hardware", hardware(result)),
+        ("peak memory", result.peak_resident_bytes.map(format_size)),
+        ("errors", Some(result.errors.to_string())),
+    ];
+    let present = |(label, text): (_, Option<_>)| Some((label, text?));
+    rows.into_iter().filter_map(present).collect()
+}
+
+fn pace(pace: Pace) -> String {
+    let verdict = match pace.reached {
+        true => "reached".to_owned(),
+        false if pace.missed == 0 => "not reached; the last operation began late".to_owned(),
+        false => format!(
+            "not reached; {} never began",
+            counted(pace.missed, "operation")
+        ),
+    };
+    format!(
+        "{} a second, {verdict}",
+        (pace.target * 100.0).round() / 100.0
+    )
+}
+
+/// `None` if nothing was counted.
+fn hardware(result: &Measurement) -> Option<String> {
+    let (counts, operations) = (result.hardware, result.operations.max(1) as f64);
+    let named = [
+        (counts.cycles, "cycles"),
+        (counts.instructions, "instructions"),
+        (counts.cache_misses, "cache misses"),
+        (counts.dtlb_misses, "dTLB misses"),
+        (counts.branch_misses, "branch misses"),
+    ];
+    let each = |(count, name): (Option<u64>, _)| {
+        let average = count? as f64 / operations;
+        let decimals = if average < 100.0 { 2 } else { 0 };
+        Some(format!("{average:.decimals$} {name}"))
+    };
+    let parts: Vec<_> = named.into_iter().filter_map(each).collect();
+    let scope = match result.hardware_scope? {
+        Scope::All => "",
+        Scope::User => ", outside the kernel",
+    };
+    (!parts.is_empty()).then(|| format!("{} an operation{scope}", parts.join(", ")))
+}
+
+fn sums(sums: Sums) -> String {
+    format!(
+        "accounts {}, tellers {}, branches {}, history {} in {}",
+        sums.accounts,
+        sums.tellers,
+        sums.branches,
+        sums.history,
+        counted(sums.transactions, "transaction"),
+    )
+}
+
+/// `None` if no page was accessed.
+pub(super) fn hit_ratio(result: &Measurement) -> Option<f64> {
+    let counters = &result.counters;
+    (counters.has("hits") && counters.hits + counters.misses > 0).then_some(result.hit_ratio)
+}
+
+pub(super) fn time(microseconds: f64) -> String {
+    match microseconds {
+        us if us < 1.0 => format!("{:.0} ns", us * 1e3),
+        us if us < 1e3 => format!("{us:.1} µs"),
+        us if us < 1e6 => format!("{:.1} ms", us / 1e3),
+        us => format!("{:.2} s", us / 1e6),
+    }
+}

@@ -1,0 +1,73 @@
+//! One worker's side of a run.
+
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use nearpage::{Change, Result, Worker};
+
+use crate::bench::volume::Durability;
+
+/// A worker, and what the run asks of it. Its `--depth` tasks share this.
+#[derive(Debug)]
+pub struct Session<'a, Local = ()> {
+    worker: &'a Worker,
+    is_blocking: bool,
+    durability: Durability,
+    local: Local,
+}
+
+impl<'a, Local> Session<'a, Local> {
+    pub(crate) fn new(
+        worker: &'a Worker,
+        depth: usize,
+        durability: Option<Durability>,
+        local: Local,
+    ) -> Self {
+        Self {
+            worker,
+            is_blocking: depth == 1,
+            durability: durability.unwrap_or(Durability::Off),
+            local,
+        }
+    }
+
+    /// This thread's handle on the engine.
+    #[inline]
+    pub fn worker(&self) -> &'a Worker {
+        self.worker
+    }
+
+    /// What [`Store::local`](super::Store::local) made for this worker.
+    #[inline]
+    pub fn local(&self) -> &Local {
+        &self.local
+    }
+
+    /// True at depth 1, where no other task could use a wait and the blocking API costs less.
+    #[inline]
+    pub fn is_blocking(&self) -> bool {
+        self.is_blocking
+    }
+
+    /// Runs a change on the face that suits the depth, and waits for it if the durability says so.
+    #[inline]
+    pub async fn atomically<T>(&self, body: impl FnMut(&Change<'_>) -> Result<T>) -> Result<T> {
+        if self.is_blocking {
+            let (value, commit) = self.worker.atomically(body)?;
+            return self.durability.wait(self.worker, commit).map(|()| value);
+        }
+        let (value, commit) = self.worker.atomically_async(body).await?;
+        self.durability.wait_async(self.worker, commit).await?;
+        Ok(value)
+    }
+
+    /// Runs a future to its end, without the executor unless it waits.
+    #[inline]
+    pub(crate) fn finish<F: Future>(&self, future: F) -> F::Output {
+        let mut future = pin!(future);
+        match (future.as_mut()).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(output) => output,
+            Poll::Pending => self.worker.run(future),
+        }
+    }
+}

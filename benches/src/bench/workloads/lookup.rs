@@ -1,0 +1,202 @@
+//! `lookup`: the value of one random key, or of a batch of them, copied out and checked.
+
+use nearpage::Engine;
+
+use super::span::{Quota, Span};
+use super::{Recipe, pattern, residency};
+use crate::bench::harness::distribution::{Distribution, Picker};
+use crate::bench::harness::{self, Lane, Measurement, Operation, Outcome, Plan, Task, Workload};
+use crate::bench::options::{Options, Parameters};
+use crate::bench::store::{Entries, Opened, Records, Session, Site, Store};
+use crate::bench::volume::Volume;
+use crate::failure::Result;
+
+/// As many as fit in the default pool.
+const DEFAULT_RECORDS: u64 = 500_000;
+const VALUE_BYTES: usize = 120;
+
+type Key = [u8; 8];
+
+#[derive(Debug)]
+pub(super) struct LookupRecipe {
+    span: Span,
+    site: Site,
+    records: u64,
+    batch: u64,
+    distribution: Distribution,
+    /// [`Self::measure_on`] for the store that was chosen.
+    measure: fn(&Self, &Volume) -> Result<Measurement>,
+}
+
+impl LookupRecipe {
+    pub fn take<S: Store>(options: &mut Options) -> Result<Self> {
+        Ok(Self {
+            span: Span::take(options, S::USES_ENGINE)?,
+            site: Site::take::<S>(options, false)?,
+            records: options.records.take().unwrap_or(DEFAULT_RECORDS),
+            batch: options.batch.take().unwrap_or(1),
+            distribution: options.distribution.take().unwrap_or(Distribution::Uniform),
+            measure: Self::measure_on::<S>,
+        })
+    }
+
+    fn measure_on<S: Store>(&self, volume: &Volume) -> Result<Measurement> {
+        let workload = Lookup {
+            recipe: self,
+            engine: volume.engine(),
+            opened: self.site.open::<S>(volume, self)?,
+        };
+        harness::measure(volume, &workload, self.span.plan)
+    }
+}
+
+impl Recipe for LookupRecipe {
+    fn plan(&self) -> Plan {
+        self.span.plan
+    }
+
+    fn parameters(&self) -> Parameters {
+        Parameters {
+            records: Some(self.records),
+            batch: Some(self.batch),
+            operations: self.span.operations,
+            distribution: Some(self.distribution),
+            ..self.site.parameters()
+        }
+    }
+
+    fn uses_engine(&self) -> bool {
+        self.site.uses_engine
+    }
+
+    fn only_reads(&self) -> bool {
+        true
+    }
+
+    fn measure(&self, volume: &mut Volume) -> Result<Measurement> {
+        (self.measure)(self, volume)
+    }
+}
+
+impl Records for LookupRecipe {
+    fn family(&self) -> &'static str {
+        "lookup"
+    }
+
+    fn variant(&self) -> String {
+        self.records.to_string()
+    }
+
+    fn count(&self) -> u64 {
+        self.records
+    }
+
+    fn record_bytes(&self) -> u64 {
+        (size_of::<Key>() + VALUE_BYTES) as u64
+    }
+
+    fn sorted(&self) -> Result<Entries<'_>> {
+        Ok(Box::new((0..self.records).map(|number| {
+            let mut value = vec![0; VALUE_BYTES];
+            pattern::fill(&mut value, number, 0);
+            (number.to_be_bytes().to_vec(), value)
+        })))
+    }
+}
+
+#[inline]
+fn is_value_of(key: Key, value: &[u8]) -> bool {
+    value.len() == VALUE_BYTES && pattern::matches(value, u64::from_be_bytes(key), 0)
+}
+
+struct Lookup<'a, S> {
+    recipe: &'a LookupRecipe,
+    engine: &'a Engine,
+    opened: Opened<S>,
+}
+
+impl<S: Store> Workload for Lookup<'_, S> {
+    fn bytes_per_operation(&self) -> u64 {
+        VALUE_BYTES as u64
+    }
+
+    fn operations_per_pass(&self) -> Option<u64> {
+        self.recipe.span.operations
+    }
+
+    fn prepare(&self, lane: &Lane<'_>) -> Result<()> {
+        self.opened.store.warm(lane.share())?;
+        residency::warm(self.engine, lane, &self.opened.relations)
+    }
+
+    fn work(&self, lane: &Lane<'_>) -> Result<()> {
+        let (recipe, store) = (self.recipe, &self.opened.store);
+        let session = Session::new(lane.worker(), recipe.span.plan.depth, None, store.local()?);
+        let gets = |task: Task| Gets {
+            store,
+            session: &session,
+            picker: Picker::new(recipe.distribution, recipe.records, task.seed),
+            quota: recipe.span.quota(task, recipe.batch),
+            value: Vec::with_capacity(VALUE_BYTES),
+        };
+        match recipe.batch as usize {
+            1 => lane.drive(gets),
+            batch => lane.drive(|task| Batches(gets(task), vec![Key::default(); batch])),
+        }
+    }
+}
+
+struct Gets<'a, S: Store> {
+    store: &'a S,
+    session: &'a Session<'a, S::Local>,
+    picker: Picker,
+    quota: Quota,
+    value: Vec<u8>,
+}
+
+impl<S: Store> Operation for Gets<'_, S> {
+    #[inline]
+    fn perform(&mut self) -> nearpage::Result<Outcome> {
+        self.session.finish(self.perform_async())
+    }
+
+    #[inline]
+    async fn perform_async(&mut self) -> nearpage::Result<Outcome> {
+        if !self.quota.spend() {
+            return Ok(Outcome::Exhausted);
+        }
+        let key = self.picker.pick().0.to_be_bytes();
+        let is_found = self.store.get(self.session, &key, &mut self.value).await?;
+        Ok(Outcome::checked(is_found && is_value_of(key, &self.value)))
+    }
+}
+
+struct Batches<'a, S: Store>(Gets<'a, S>, Vec<Key>);
+
+impl<S: Store> Operation for Batches<'_, S> {
+    fn weight(&self) -> u64 {
+        self.1.len() as u64
+    }
+
+    #[inline]
+    fn perform(&mut self) -> nearpage::Result<Outcome> {
+        self.0.session.finish(self.perform_async())
+    }
+
+    #[inline]
+    async fn perform_async(&mut self) -> nearpage::Result<Outcome> {
+        let Self(gets, keys) = self;
+        if !gets.quota.spend() {
+            return Ok(Outcome::Exhausted);
+        }
+        keys.fill_with(|| gets.picker.pick().0.to_be_bytes());
+        let (mut unseen, mut intact) = (keys.iter(), true);
+        let check = |value: Option<&[u8]>| {
+            intact &= (unseen.next().zip(value)).is_some_and(|(&key, it)| is_value_of(key, it));
+        };
+        (gets.store)
+            .get_many(gets.session, keys, &mut gets.value, check)
+            .await?;
+        Ok(Outcome::checked(intact && unseen.next().is_none()))
+    }
+}

@@ -1,0 +1,126 @@
+//! Traces of page requests: ARC `.lis` files, or one page number a line.
+
+mod lines;
+mod parse;
+mod source;
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use self::lines::Lines;
+use self::parse::Parser;
+use crate::failure::{Failure, Result};
+
+/// Bounds the memory that a small compressed file can claim, at 4 GiB and as much again to sort.
+const MAX_RUNS: usize = 1 << 28;
+
+/// Consecutive pages, requested in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Run {
+    first: u64,
+    last: u64,
+}
+
+impl Run {
+    fn pages(self) -> RangeInclusive<u64> {
+        self.first..=self.last
+    }
+
+    fn len(self) -> u64 {
+        self.last - self.first + 1
+    }
+}
+
+/// A trace with its pages renumbered from 0, in the same order but without the gaps.
+///
+/// It takes memory for each line, not for each request or page.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Trace {
+    runs: Vec<Run>,
+    distinct_pages: u64,
+}
+
+impl Trace {
+    /// Reads a whole trace. Compression and encoding are told from the content.
+    pub fn read(path: &Path) -> Result<Self> {
+        let trace = File::open(path)
+            .map_err(|error| Failure::Run(error.to_string()))
+            .and_then(Self::from_reader);
+        trace.map_err(|failure| match failure {
+            Failure::Run(why) => Failure::Run(format!("cannot read the trace {path:?}: {why}")),
+            other => other,
+        })
+    }
+
+    fn from_reader(reader: impl Read) -> Result<Self> {
+        let text = source::text(reader).map_err(|error| Failure::Run(error.to_string()))?;
+        let mut lines = Lines::new(text);
+        let mut parser = Parser::default();
+        let mut runs = Vec::new();
+        for number in 1u64.. {
+            let malformed = |why: String| Failure::Run(format!("line {number}: {why}"));
+            let Some(line) = lines.next().map_err(|error| malformed(error.to_string()))? else {
+                break;
+            };
+            if let Some(run) = parser.parse(line).map_err(malformed)? {
+                if runs.len() == MAX_RUNS {
+                    return Err(malformed(format!("a trace has at most {MAX_RUNS} lines")));
+                }
+                runs.push(run);
+            }
+        }
+        if runs.is_empty() {
+            return Err(Failure::Run("it holds no requests".to_owned()));
+        }
+        Ok(Self::renumbered(runs))
+    }
+
+    fn renumbered(mut runs: Vec<Run>) -> Self {
+        let mut islands = runs.clone();
+        islands.sort_unstable();
+        islands.dedup_by(|next, island| {
+            let touches = next.first <= island.last.saturating_add(1);
+            if touches {
+                island.last = island.last.max(next.last);
+            }
+            touches
+        });
+
+        let mut distinct_pages = 0;
+        let mut new_firsts = Vec::with_capacity(islands.len());
+        for island in &islands {
+            new_firsts.push(distinct_pages);
+            distinct_pages += island.len();
+        }
+        for run in &mut runs {
+            let island = islands.partition_point(|island| island.last < run.first);
+            let gaps = islands[island].first - new_firsts[island];
+            run.first -= gaps;
+            run.last -= gaps;
+        }
+        Self {
+            runs,
+            distinct_pages,
+        }
+    }
+
+    /// The page of each request, in order. All are below [`distinct_pages`](Self::distinct_pages).
+    pub fn pages(&self) -> impl Iterator<Item = u64> {
+        self.runs.iter().flat_map(|run| run.pages())
+    }
+
+    /// How many requests there are.
+    pub fn requests(&self) -> u64 {
+        self.runs.iter().map(|run| run.len()).sum()
+    }
+
+    /// How many different pages are requested.
+    pub fn distinct_pages(&self) -> u64 {
+        self.distinct_pages
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,70 @@
+//! The command line: arguments in, a report and an exit code out.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::bench::Bench;
+use crate::doctor::Doctor;
+use crate::examine::{Check, Inspect};
+use crate::failure::Failure;
+use crate::interrupt;
+use crate::nvme::Nvme;
+use crate::profile::ShowProfile;
+use crate::report::MakeReport;
+use crate::sweep::Sweep;
+use crate::terminal::text;
+
+/// Benchmarks the nearpage storage engine, and looks into its volumes
+#[derive(Debug, Parser)]
+#[command(name = "nearpage", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Measure one workload, or without one take a tour of about 30 seconds
+    Bench(Box<Bench>),
+    /// Show what this machine grants, what it does not, and the fix for each, changing nothing
+    Doctor(Doctor),
+    /// Show this machine, or another, as a profile with its placement plan
+    Profile(ShowProfile),
+    /// Run many benchmarks in shuffled rounds, from a file or a built-in plan
+    Sweep(Sweep),
+    /// Make tables, figures and a page from the results of sweeps
+    Report(MakeReport),
+    /// List NVMe drives, and hand one to the vfio driver or back to the kernel
+    Nvme(Nvme),
+    /// Verify every checksum of a volume, its extent map, its log, and its trees and heaps, changing nothing
+    Check(Check),
+    /// Show a volume's devices and relations, a relation's extents, a page or the log
+    Inspect(Inspect),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Bench(bench) => bench.run(),
+        Command::Doctor(doctor) => doctor.run(),
+        Command::Profile(profile) => profile.run(),
+        Command::Sweep(sweep) => sweep.run(),
+        Command::Report(report) => report.run(),
+        Command::Nvme(nvme) => nvme.run(),
+        Command::Check(check) => check.run(),
+        Command::Inspect(inspect) => inspect.run(),
+    };
+    let Err(failure) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    text::tell("error", &failure);
+    match failure {
+        Failure::Usage(_) => ExitCode::from(2),
+        Failure::Run(_) => ExitCode::FAILURE,
+        Failure::Interrupted => {
+            interrupt::die();
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! One cell of one source: its runs, their median, and what went with them.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Comparison;
+use crate::report::gather::Source;
+use crate::report::metric::Metric;
+use crate::report::statistics::{Interval, median, median_interval};
+use crate::report::words::distinct;
+use crate::results::{Cell, Labels, Run, Status};
+
+/// Below this share, transparent hugepages were granted more in name than in fact.
+const MOSTLY_HUGE: f64 = 0.9;
+
+#[derive(Debug, Serialize)]
+pub(in crate::report) struct Row {
+    #[serde(skip)]
+    pub source: usize,
+    pub cell: usize,
+    pub labels: Labels,
+    /// Those that count.
+    pub runs: Vec<Sample>,
+    pub median: Option<f64>,
+    pub interval: Option<Interval>,
+    pub is_baseline: bool,
+    /// Whether it is one of those of which the best is the baseline, or the only one.
+    pub is_contender: bool,
+    /// Whether it ran on a store outside the engine.
+    pub is_peer: bool,
+    pub comparison: Option<Comparison>,
+    #[serde(flatten)]
+    pub beside: Beside,
+    pub granted: Option<String>,
+    pub fallbacks: Vec<String>,
+    pub skipped: Option<String>,
+    /// The runs that need a remark, in a word or two for each kind.
+    pub flags: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(in crate::report) struct Sample {
+    pub round: u32,
+    pub value: f64,
+    pub settled: Option<bool>,
+}
+
+/// The medians of what explains a throughput.
+#[derive(Debug, Serialize)]
+pub(in crate::report) struct Beside {
+    pub ops_per_sec: Option<f64>,
+    pub hit_ratio: Option<f64>,
+    pub read_bytes_per_sec: Option<f64>,
+    /// Pages and log.
+    pub written_bytes_per_sec: Option<f64>,
+    pub cpu_seconds: Option<f64>,
+    /// CPU time over elapsed time.
+    pub cpus: Option<f64>,
+    pub p50_us: Option<f64>,
+    pub p99_us: Option<f64>,
+    pub checkpoints: Option<f64>,
+    pub peak_resident_bytes: Option<f64>,
+}
+
+impl Row {
+    pub fn all(sources: &[Source], metric: &Metric) -> Vec<Self> {
+        let axis = Source::axis(sources);
+        let mut rows = Vec::new();
+        for (index, source) in sources.iter().enumerate() {
+            for cell in &source.manifest.cells {
+                let mut row = Self::new(index, source, cell, metric);
+                let name = axis.clone().map(|axis| (axis, source.name.clone()));
+                row.labels.extend(name);
+                rows.push(row);
+            }
+        }
+        rows
+    }
+
+    fn new(index: usize, source: &Source, cell: &Cell, metric: &Metric) -> Self {
+        let all = source.runs_of(cell.id);
+        let sound: Vec<_> = all.iter().filter(|run| is_sound(run)).collect();
+        let sample = |run: &&Run| {
+            Some(Sample {
+                round: run.round,
+                value: number(run, &metric.key)?,
+                settled: run.field("settled").and_then(Value::as_bool),
+            })
+        };
+        let runs: Vec<_> = sound.iter().filter_map(sample).collect();
+        let values: Vec<_> = runs.iter().map(|run| run.value).collect();
+        let fallbacks = (sound.iter()).flat_map(|run| texts(run, "granted.fallbacks"));
+        let fallbacks = distinct(fallbacks);
+        let skipped = cell.skipped.clone().filter(|_| all.is_empty());
+
+        let planned = source.planned.range((cell.id, 0)..=(cell.id, u32::MAX));
+        let missing = planned.filter(|slot| all.iter().all(|run| run.round != slot.1));
+        let count = |matches: &dyn Fn(&Run) -> bool| all.iter().filter(|it| matches(it)).count();
+        let unsettled = runs.iter().filter(|run| run.settled == Some(false));
+        let counts = [
+            (count(&has_errors), "with errors"),
+            (
+                count(&|it| it.status == Status::Failed && !has_errors(it)),
+                "failed",
+            ),
+            (count(&|run| run.status == Status::Timeout), "timed out"),
+            (missing.count(), "not run"),
+            (sound.len() - runs.len(), "without a value"),
+            (unsettled.count(), "unsettled"),
+            (count(&is_behind), "behind the rate"),
+        ];
+        let counts = counts.into_iter().filter(|&(count, _)| count > 0);
+        let mut flags: Vec<_> = counts
+            .map(|(count, what)| format!("{count} {what}"))
+            .collect();
+        let marks = [
+            (skipped.is_some(), "skipped"),
+            (
+                skipped.is_none() && all.is_empty() && flags.is_empty(),
+                "in another shard",
+            ),
+            (!fallbacks.is_empty(), "fallback"),
+            (source.manifest.environment.is_emulated, "emulated"),
+        ];
+        flags.extend(marks.iter().filter(|it| it.0).map(|it| it.1.to_owned()));
+
+        Self {
+            source: index,
+            cell: cell.id,
+            labels: cell.labels.clone(),
+            median: median(values.iter().copied()),
+            interval: median_interval(&values),
+            is_baseline: false,
+            is_contender: false,
+            is_peer: (sound.iter())
+                .any(|run| run.field("granted.io").is_some_and(|io| io == "external")),
+            comparison: None,
+            beside: Beside::new(&sound),
+            granted: granted(&sound),
+            runs,
+            fallbacks,
+            skipped,
+            flags,
+        }
+    }
+}
+
+impl Beside {
+    fn new(runs: &[&Run]) -> Self {
+        let over_runs = |value: &dyn Fn(&Run) -> Option<f64>| {
+            let values = runs.iter().filter_map(|run| value(run));
+            median(values.filter(|value| value.is_finite()))
+        };
+        let plain = |key| over_runs(&|run| number(run, key));
+        let counted = |run: &Run, name: &str| number(run, &format!("counters.{name}"));
+        let rate = |run: &Run, bytes: f64, also: Option<f64>| {
+            Some((bytes + also.unwrap_or(0.0)) / number(run, "seconds")?)
+        };
+        Self {
+            ops_per_sec: plain("ops_per_sec"),
+            hit_ratio: over_runs(&|run| {
+                let accesses = counted(run, "hits")? + counted(run, "misses")?;
+                number(run, "hit_ratio").filter(|_| accesses > 0.0)
+            }),
+            read_bytes_per_sec: over_runs(&|run| {
+                rate(
+                    run,
+                    counted(run, "read_bytes")?,
+                    number(run, "recovery.log_bytes"),
+                )
+            }),
+            written_bytes_per_sec: over_runs(&|run| {
+                rate(
+                    run,
+                    counted(run, "written_bytes")?,
+                    counted(run, "log_bytes"),
+                )
+            }),
+            cpu_seconds: plain("cpu_seconds"),
+            cpus: over_runs(&|run| {
+                let elapsed = number(run, "recovery.open_seconds").or(number(run, "seconds"));
+                Some(number(run, "cpu_seconds")? / elapsed?)
+            }),
+            p50_us: plain("latency_us.p50"),
+            p99_us: plain("latency_us.p99"),
+            checkpoints: plain("counters.checkpoints"),
+            peak_resident_bytes: plain("peak_resident_bytes"),
+        }
+    }
+}
+
+pub(super) fn is_sound(run: &Run) -> bool {
+    run.status == Status::Ok && !has_errors(run)
+}
+
+fn is_behind(run: &Run) -> bool {
+    is_sound(run) && run.field("rate.reached") == Some(&Value::Bool(false))
+}
+
+fn has_errors(run: &Run) -> bool {
+    number(run, "errors").is_some_and(|errors| errors > 0.0)
+}
+
+pub(super) fn number(run: &Run, key: &str) -> Option<f64> {
+    run.field(key)?.as_f64()
+}
+
+pub(super) fn texts(run: &Run, key: &str) -> impl Iterator<Item = String> {
+    let items = run.field(key).and_then(Value::as_array).into_iter();
+    items.flatten().filter_map(Value::as_str).map(str::to_owned)
+}
+
+/// Such as `uring direct, thp pages`. Runs that got different things list each.
+fn granted(runs: &[&Run]) -> Option<String> {
+    let of_run = |run: &&Run| {
+        let text = |key| run.field(key).and_then(Value::as_str);
+        let (io, memory) = (text("granted.io")?, text("granted.memory")?);
+        let cache = match run.field("granted.direct").and_then(Value::as_bool) {
+            _ if io == "external" => return Some("another store".to_owned()),
+            _ if io == "memory" => " device",
+            Some(true) => " direct",
+            _ => " buffered",
+        };
+        let polling = text("granted.poll").filter(|&polling| polling != "off");
+        let polling = polling.map_or(String::new(), |polling| format!(", poll {polling}"));
+        let share = match number(run, "granted.hugepage_share") {
+            Some(0.0) if memory == "thp" => " (none huge)",
+            Some(..MOSTLY_HUGE) if memory == "thp" => " (partly huge)",
+            _ => "",
+        };
+        Some(format!("{io}{cache}{polling}, {memory} pages{share}"))
+    };
+    let mut kinds = distinct(runs.iter().filter_map(of_run));
+    kinds.sort();
+    (!kinds.is_empty()).then(|| kinds.join(" or "))
+}

@@ -1,0 +1,62 @@
+//! Reports on stdout.
+
+use std::fmt::{self, Display, Formatter};
+use std::io::{self, ErrorKind, Write};
+
+use comfy_table::{CellAlignment, Table, presets};
+use serde::Serialize;
+
+use super::text;
+use crate::failure::{Failure, Result};
+
+/// A label and its text.
+pub(crate) type Row = (&'static str, String);
+
+/// Prints a report as one JSON object, or for people.
+pub(crate) fn print(report: &(impl Serialize + Display), json: bool) -> Result<()> {
+    let text = if json {
+        serde_json::to_string_pretty(report).expect("a report is plain data")
+    } else {
+        text::inert(report.to_string().trim_end())
+    };
+    conclude(writeln!(io::stdout(), "{text}"))
+}
+
+/// What the outcome of writing to stdout means for the command.
+pub(crate) fn conclude(written: io::Result<()>) -> Result<()> {
+    match written {
+        // A reader such as `head` has seen all that it wants.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::Run(format!("cannot write the report: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn write_rows(
+    out: &mut Formatter<'_>,
+    rows: impl IntoIterator<Item = Row>,
+) -> fmt::Result {
+    for (label, text) in rows {
+        // Indenting keeps a line feed in someone's path from passing for a row of ours.
+        writeln!(out, "{label:<12}{}", text.replace('\n', "\n            "))?;
+    }
+    Ok(())
+}
+
+/// A table whose first `text_columns` are aligned left, and the others, of numbers, right.
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    text_columns: usize,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Table {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN).set_header(header);
+    for row in rows {
+        table.add_row(row.map(|cell| text::one_line(&cell)));
+    }
+    for column in table.column_iter_mut().skip(text_columns) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    table
+}
