@@ -294,12 +294,7 @@ fn describe_io(operation: &'static str, device: &str, cause: &io::Error) -> Stri
         || io::Error::other(cause.to_string()),
         io::Error::from_raw_os_error,
     );
-    let error = nearpage_iodriver::Error::Io {
-        operation,
-        device: device.to_owned(),
-        source,
-    };
-    error.to_string()
+    nearpage_iodriver::Error::io(operation, device, source).to_string()
 }
 
 impl From<nearpage_numa::Error> for Error {
@@ -312,17 +307,18 @@ impl From<nearpage_iodriver::Error> for Error {
     fn from(error: nearpage_iodriver::Error) -> Self {
         use nearpage_iodriver::Error as Driver;
         match error {
-            Driver::Missing { device } => Self::MissingDevice {
+            Driver::Missing { device, .. } => Self::MissingDevice {
                 reason: format!("device {device} is missing"),
             },
-            Driver::NotFound { device } => Self::MissingDevice {
+            Driver::NotFound { device, .. } => Self::MissingDevice {
                 reason: format!("{device} does not exist"),
             },
-            Driver::Locked { device } => Self::Locked { device },
+            Driver::Locked { device, .. } => Self::Locked { device },
             Driver::Refused {
                 device,
                 reason,
                 fix,
+                ..
             } => Self::Refused {
                 device,
                 reason,
@@ -333,6 +329,7 @@ impl From<nearpage_iodriver::Error> for Error {
                 operation,
                 device,
                 source,
+                ..
             } => Self::io(operation, &device, source),
             other => Self::unavailable(other),
         }

@@ -3,6 +3,7 @@
 /// Why a text is not a profile.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {cause}\n  fix: {fix}")]
+#[non_exhaustive]
 pub struct Error {
     /// Where the fault is, counted from 1.
     pub line: usize,

@@ -5,7 +5,7 @@
 //!
 //! ```
 //! let profile = nearpage_profiles::builtin("xeon-8480-2s").unwrap();
-//! assert_eq!((profile.topology.sockets(), profile.topology.cores()), (2, 112));
+//! assert_eq!((profile.topology().sockets(), profile.topology().cores()), (2, 112));
 //! ```
 
 #![forbid(unsafe_code)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use nearpage_numa::{Cpu, CpuId, Drive, NodeId, Topology, format_list};
+use nearpage_numa::{Cpu, CpuId, DriveLocation, NodeId, Topology, format_list};
 
 use crate::Error;
 use crate::table::{Table, Value};
@@ -73,13 +73,7 @@ fn read_sockets(top: &Table<'_>) -> Result<BTreeMap<u32, Cpu>, Error> {
         for (siblings, core) in cores.items(nested)?.zip(0..) {
             for (thread, count) in siblings.items(nested)?.zip(1..) {
                 let id = thread.count(IDS)?;
-                let cpu = Cpu {
-                    id: CpuId(id),
-                    core,
-                    socket,
-                    node: None,
-                    allowed: true,
-                };
+                let cpu = Cpu::new(CpuId(id)).with_core(core).with_socket(socket);
                 if cpus.insert(id, cpu).is_some() {
                     return Err(
                         thread.fault(format!("CPU {id} comes twice"), "list it in one core")
@@ -133,7 +127,7 @@ pub(crate) fn restrict(top: &Table<'_>, mut topology: Topology) -> Result<Topolo
         if !ids.is_empty() && ids.is_subset(&all) {
             return Ok(ids);
         }
-        let fix = format!("choose among {}", format_list(all.into_iter()));
+        let fix = format!("choose among {}", format_list(all));
         Err(value.fault("the list is empty, or has ids that the machine lacks", fix))
     };
     if let Some(value) = top.get("allowed_cpus") {
@@ -151,7 +145,10 @@ pub(crate) fn restrict(top: &Table<'_>, mut topology: Topology) -> Result<Topolo
     Ok(topology)
 }
 
-pub(crate) fn read_drives(top: &Table<'_>, topology: &Topology) -> Result<Vec<Drive>, Error> {
+pub(crate) fn read_drives(
+    top: &Table<'_>,
+    topology: &Topology,
+) -> Result<Vec<DriveLocation>, Error> {
     let nodes = || topology.nodes().iter().map(|node| node.id.0);
     let node = |value: Value<'_>| match value.count(IDS)? {
         id if nodes().any(|node| node == id) => Ok(NodeId(id)),
@@ -161,13 +158,9 @@ pub(crate) fn read_drives(top: &Table<'_>, topology: &Topology) -> Result<Vec<Dr
         }
     };
     let drive = |table: &Table<'_>| {
-        Ok(Drive {
-            address: table
-                .require("address", "\"0000:01:00.0\"")?
-                .string()?
-                .to_owned(),
-            node: table.get("node").map(node).transpose()?,
-        })
+        let address = table.require("address", "\"0000:01:00.0\"")?.string()?;
+        let node = table.get("node").map(node).transpose()?;
+        Ok(DriveLocation::new(address, node))
     };
     top.each("drive", &["address", "node"])?
         .iter()

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use nearpage_numa::{Drive, Topology};
+use nearpage_numa::{DriveLocation, Topology};
 use toml::de::DeTable;
 
 use crate::error::{excerpt, line_at};
@@ -25,7 +25,8 @@ const KEYS: [&str; 11] = [
 ];
 
 /// How a profile's shape came to be known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Origin {
     /// A real machine reported it.
     Captured,
@@ -43,20 +44,24 @@ impl fmt::Display for Origin {
 }
 
 /// A machine's shape, and the settings that suit it.
+///
+/// ```
+/// use nearpage_profiles::Profile;
+///
+/// let text = "[shape]\nsockets = 2\ncores_per_node = 8\nmemory_per_node = \"64GiB\"";
+/// let profile = Profile::from_bytes(text.as_bytes())?;
+/// assert_eq!(profile.topology().cores(), 16);
+/// assert_eq!(Profile::from_bytes(profile.to_string().as_bytes())?, profile);
+/// # Ok::<(), nearpage_profiles::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Profile {
-    /// A short label. It may be empty, as may the description and the source.
-    pub name: String,
-    /// What kind of machine it is.
-    pub description: String,
-    /// Whether a real machine reported the shape.
-    pub origin: Origin,
-    /// Where the shape comes from, and whose work that is.
-    pub source: String,
-    /// The machine.
-    pub topology: Topology,
-    /// Its NVMe drives.
-    pub drives: Vec<Drive>,
+    pub(crate) name: String,
+    pub(crate) description: String,
+    pub(crate) origin: Origin,
+    pub(crate) source: String,
+    pub(crate) topology: Topology,
+    pub(crate) drives: Vec<DriveLocation>,
     settings: Vec<Setting>,
     /// The counts, if the machine was told by them.
     pub(crate) shape: Option<Shape>,
@@ -67,7 +72,7 @@ impl Profile {
     pub const MAX_BYTES: usize = 8 << 20;
 
     /// The profile of a real machine, as yet without words or settings.
-    pub fn captured(topology: Topology, mut drives: Vec<Drive>) -> Self {
+    pub fn captured(topology: Topology, mut drives: Vec<DriveLocation>) -> Self {
         for drive in &mut drives {
             // Firmware may place a drive on a node that is offline.
             let is_online = |id: &_| topology.nodes().iter().any(|node| node.id == *id);
@@ -155,6 +160,51 @@ impl Profile {
             settings: top.get("settings").map_or(Ok(Vec::new()), settings::read)?,
             shape,
         })
+    }
+
+    /// A short label. It may be empty, as may the description and the source.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What kind of machine it is.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// Whether a real machine reported the shape.
+    pub fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    /// Where the shape comes from, and whose work that is.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The machine.
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    /// Its NVMe drives.
+    pub fn drives(&self) -> &[DriveLocation] {
+        &self.drives
+    }
+
+    /// Replaces its name.
+    pub fn set_name(&mut self, name: impl Into<String>) {
+        self.name = name.into();
+    }
+
+    /// Replaces its description.
+    pub fn set_description(&mut self, description: impl Into<String>) {
+        self.description = description.into();
+    }
+
+    /// Replaces its source.
+    pub fn set_source(&mut self, source: impl Into<String>) {
+        self.source = source.into();
     }
 
     /// Its defaults for the options of `nearpage bench`.

@@ -34,7 +34,8 @@ const KNOWN: [(&str, Kind); 13] = [
 ];
 
 /// A default for one option.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Setting {
     /// The option, without its dashes in front.
     pub name: &'static str,

@@ -55,13 +55,10 @@ impl Shape {
         let cores = nodes * self.cores_per_node;
         let cpus = (0..cores * self.threads_per_core).map(|id| {
             let node = id % cores / self.cores_per_node;
-            Cpu {
-                id: CpuId(id),
-                core: id % cores,
-                socket: node / self.nodes_per_socket,
-                node: Some(NodeId(node)),
-                allowed: true,
-            }
+            Cpu::new(CpuId(id))
+                .with_core(id % cores)
+                .with_socket(node / self.nodes_per_socket)
+                .with_node(NodeId(node))
         });
         let memory = (0..nodes).map(|id| (NodeId(id), self.node_bytes));
         Topology::from_parts(cpus.collect(), memory.collect(), BTreeMap::new())

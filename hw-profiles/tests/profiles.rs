@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use nearpage_numa::{CpuId, Drive, NodeId, Topology};
+use nearpage_numa::{CpuId, DriveLocation, NodeId, Topology};
 use nearpage_profiles::{Origin, Profile, builtin, builtin_names};
 
 const SHAPED: &str = r#"name = "mine"
@@ -81,10 +81,10 @@ fn every_file_is_built_in_names_its_source_and_is_written_back_as_it_is() {
     );
     for name in builtin_names() {
         let profile = builtin(name).unwrap();
-        assert!(profile.name == name && !profile.source.is_empty());
+        assert!(profile.name() == name && !profile.source().is_empty());
         assert_eq!(
             profile.has_distances(),
-            profile.origin == Origin::Captured,
+            profile.origin() == Origin::Captured,
             "{name}"
         );
         assert_eq!(
@@ -99,11 +99,11 @@ fn every_file_is_built_in_names_its_source_and_is_written_back_as_it_is() {
 fn a_built_in_marked_as_captured_is_what_its_machine_reported() {
     let profiles = builtin_names().filter_map(builtin);
     let captured: Vec<_> = profiles
-        .filter(|profile| profile.origin == Origin::Captured)
+        .filter(|profile| profile.origin() == Origin::Captured)
         .collect();
     assert_eq!(captured.len(), 2);
     for profile in captured {
-        assert_eq!(profile.topology, public_machine(&profile.name));
+        assert_eq!(*profile.topology(), public_machine(profile.name()));
     }
 }
 
@@ -120,13 +120,11 @@ fn awkward_servers_survive_being_written_and_read() {
 fn a_cpuset_drives_and_hostile_words_survive_being_written_and_read() {
     let topology = Topology::simulated(4, 32, 1).restricted_to(&[2, 5, 70].map(CpuId));
     let topology = topology.with_memory_limits(&BTreeMap::from([(NodeId(2), u64::MAX)]));
-    let drives = [Some(3), Some(77), None].map(|node| Drive {
-        address: "0000:01:00.0".into(),
-        node: node.map(NodeId),
-    });
+    let drives =
+        [Some(3), Some(77), None].map(|node| DriveLocation::new("0000:01:00.0", node.map(NodeId)));
     let mut profile = Profile::captured(topology, drives.into());
-    assert_eq!(profile.drives[1].node, None);
-    profile.description = "\"\"\"\n[shape]\\ \u{1b}[2J \u{9b} é".into();
+    assert_eq!(profile.drives()[1].node, None);
+    profile.set_description("\"\"\"\n[shape]\\ \u{1b}[2J \u{9b} é");
     let text = profile.to_string();
     assert!(!text.contains(['\u{1b}', '\u{9b}']));
     assert_eq!(read(&text), profile);
@@ -135,7 +133,7 @@ fn a_cpuset_drives_and_hostile_words_survive_being_written_and_read() {
 #[test]
 fn counts_multiply_out_and_sizes_are_binary() {
     let profile = read(SHAPED);
-    let homes = profile.topology.homes();
+    let homes = profile.topology().homes();
     assert_eq!((homes.len(), homes[1].memory_bytes), (2, 3 << 29));
     assert_eq!(homes[1].cores[0], [CpuId(4), CpuId(12)]);
     let settings = profile.settings().iter();
@@ -149,8 +147,8 @@ fn counts_multiply_out_and_sizes_are_binary() {
             ("page-size", "16KiB", Some(11))
         ]
     );
-    assert_eq!(read(LISTED).topology.distance(NodeId(4), NodeId(9)), 17);
-    assert_eq!(read(LISTED).origin, Origin::Described);
+    assert_eq!(read(LISTED).topology().distance(NodeId(4), NodeId(9)), 17);
+    assert_eq!(read(LISTED).origin(), Origin::Described);
 }
 
 #[test]

@@ -29,10 +29,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let drives = ModelDrives::new(1, shape);
     let storage = drives.open(&Options::new(Driver::Vfio))?;
-    let request = ArenaRequest {
-        bytes: POOL_PAGES * PAGE_BYTES,
-        binding: Binding::Anywhere,
-    };
+    let request = ArenaRequest::new(POOL_PAGES * PAGE_BYTES, Binding::Anywhere);
     let pool = Arc::new(Arenas::map(&[request], Backing::Auto)?);
     storage.register(pool.clone());
     let mut queue = storage.queue(256)?;
@@ -66,13 +63,7 @@ fn nanoseconds_each(queue: &mut dyn Queue, pool: &Arenas, batch: usize, pages: u
             let offset = (random.usize(..POOL_PAGES) * PAGE_BYTES) as u64;
             let operation = Operation::Read { offset, into };
             // SAFETY: each request has frames of its own, and ends before the next batch.
-            unsafe {
-                queue.submit(Request {
-                    tag,
-                    device: 0,
-                    operation,
-                })
-            };
+            unsafe { queue.submit(Request::new(tag, 0, operation)) };
         }
         while completions.len() < batch {
             queue.poll(Wait::ForOne, &mut completions);

@@ -1,12 +1,19 @@
-//! What can be asked for, and the record of what was given.
+//! The drivers that can be asked for, and their steps down.
 
 use std::fmt;
 use std::str::FromStr;
 use std::sync::{Mutex, PoisonError};
 
-use crate::{Error, Polling};
+use crate::Error;
 
-/// How requests reach the devices.
+/// How requests reach the devices. Written and parsed as its name in lower case.
+///
+/// ```
+/// use nearpage_iodriver::Driver;
+///
+/// assert_eq!("uring".parse::<Driver>()?, Driver::Uring);
+/// # Ok::<(), nearpage_iodriver::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Driver {
@@ -55,22 +62,6 @@ impl FromStr for Driver {
         .find(|driver| driver.to_string() == name)
         .ok_or_else(|| Error::UnknownDriver { name: name.into() })
     }
-}
-
-/// What a [`Storage`](crate::Storage) really runs on.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Granted {
-    /// The driver in use, never [`Driver::Auto`].
-    pub driver: Driver,
-    /// What is polled for.
-    pub polling: Polling,
-    /// Whether every device bypasses the kernel's page cache.
-    pub direct: bool,
-    /// Whether queues made from now on use registered memory.
-    pub registered_buffers: bool,
-    /// A sentence for each step down: what was wanted, what was granted and why.
-    pub fallbacks: Vec<String>,
 }
 
 /// The steps down of one storage, each kept and logged once.

@@ -11,12 +11,14 @@ pub enum Error {
         "cannot open {device}: it does not exist, but the volume's other devices hold data\n  \
          fix: restore the file, or correct its path"
     )]
+    #[non_exhaustive]
     Missing {
         /// The path that does not exist.
         device: String,
     },
     /// A path that was to be opened read-only does not exist.
     #[error("cannot open {device} for reading: it does not exist\n  fix: correct its path")]
+    #[non_exhaustive]
     NotFound {
         /// The path.
         device: String,
@@ -26,6 +28,7 @@ pub enum Error {
         "cannot lock {device}: it is in use by another process, or already open in this one\n  \
          fix: close it there first"
     )]
+    #[non_exhaustive]
     Locked {
         /// The device in use.
         device: String,
@@ -43,6 +46,7 @@ pub enum Error {
     },
     /// The system refused or failed an operation.
     #[error("cannot {operation} {device}: {source}{}", hint(.source))]
+    #[non_exhaustive]
     Io {
         /// What was being done, as a verb.
         operation: &'static str,
@@ -55,6 +59,7 @@ pub enum Error {
     #[error(
         "cannot open {device}: it is the same file or device as {first}\n  fix: name each only once"
     )]
+    #[non_exhaustive]
     Duplicate {
         /// The later path.
         device: String,
@@ -65,6 +70,7 @@ pub enum Error {
     #[error(
         "cannot open {device}: it is {kind}\n  fix: name a regular file, one to be created, or a block device"
     )]
+    #[non_exhaustive]
     NotAFile {
         /// The path.
         device: String,
@@ -73,6 +79,7 @@ pub enum Error {
     },
     /// A raw device is somebody else's, or of no use to this driver. Nothing was written to it.
     #[error("cannot use {device}: {reason}\n  fix: {fix}")]
+    #[non_exhaustive]
     Refused {
         /// The device.
         device: String,
@@ -83,6 +90,7 @@ pub enum Error {
     },
     /// The [`Polling`](crate::Polling) that was asked for cannot be had.
     #[error("cannot poll: {reason}\n  fix: {fix}\n   or: turn polling off")]
+    #[non_exhaustive]
     PollingUnavailable {
         /// Why.
         reason: String,
@@ -91,6 +99,7 @@ pub enum Error {
     },
     /// A string names no kind of polling.
     #[error("there is no polling named {name:?}\n  fix: choose off, io, sq or both")]
+    #[non_exhaustive]
     UnknownPolling {
         /// The string.
         name: String,
@@ -100,6 +109,7 @@ pub enum Error {
     NoPaths,
     /// A device index is out of range.
     #[error("there is no device {index}: the volume has {devices}")]
+    #[non_exhaustive]
     NoSuchDevice {
         /// The index given.
         index: usize,
@@ -111,6 +121,7 @@ pub enum Error {
         "cannot set up io_uring: {source}\n  fix: {}\n   or: choose the driver auto or sync",
         uring_fix(.source)
     )]
+    #[non_exhaustive]
     UringUnavailable {
         /// The kernel's answer.
         source: io::Error,
@@ -119,6 +130,7 @@ pub enum Error {
     #[error(
         "there is no driver named {name:?}\n  fix: choose auto, uring, sync, passthrough, vfio or memory"
     )]
+    #[non_exhaustive]
     UnknownDriver {
         /// The string.
         name: String,
@@ -126,12 +138,29 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn io(operation: &'static str, device: &str, source: io::Error) -> Self {
+    /// Makes an [`Io`](Self::Io). `operation` is a verb, such as "truncate".
+    pub fn io(operation: &'static str, device: &str, source: io::Error) -> Self {
         Self::Io {
             operation,
             device: device.into(),
             source,
         }
+    }
+
+    /// Makes a [`Full`](Self::Full), for a device that could not take `bytes` more.
+    pub fn full(device: &str, bytes: u64, source: io::Error) -> Self {
+        let device = device.into();
+        Self::Full {
+            device,
+            bytes,
+            source,
+        }
+    }
+
+    /// Makes a [`Locked`](Self::Locked).
+    pub fn locked(device: &str) -> Self {
+        let device = device.into();
+        Self::Locked { device }
     }
 
     pub(crate) fn refused(device: &str, reason: impl Into<String>, fix: impl Into<String>) -> Self {
@@ -158,11 +187,7 @@ impl Error {
     ) -> Self {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         match source.kind() {
-            StorageFull | QuotaExceeded | FileTooLarge => Self::Full {
-                device: device.into(),
-                bytes,
-                source,
-            },
+            StorageFull | QuotaExceeded | FileTooLarge => Self::full(device, bytes, source),
             _ => Self::io(operation, device, source),
         }
     }

@@ -38,6 +38,7 @@ mod driver;
 pub mod drives;
 mod error;
 mod file;
+mod granted;
 mod memory;
 mod nvme;
 mod options;
@@ -62,9 +63,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use blocking::Blocking;
-pub use driver::{Driver, Granted};
+pub use driver::Driver;
 pub use error::Error;
 use file::Access;
+pub use granted::GrantedIo;
 pub use memory::{FaultTarget, MemoryStorage};
 pub use options::Options;
 pub use polling::Polling;
@@ -93,24 +95,7 @@ pub fn open(paths: &[PathBuf], driver: Driver) -> Result<Arc<dyn Storage>, Error
     open_with(paths, &Options::new(driver))
 }
 
-/// Opens the existing files at `paths` for reading only, and takes a shared lock on them.
-///
-/// It needs no write permission, and never creates or changes a file. Writes, `allocate`,
-/// `deallocate` and `truncate` fail with [`io::ErrorKind::PermissionDenied`]; a flush succeeds.
-///
-/// Any number of readers may hold the lock, which keeps writers out until [`Storage::unlock`] or the
-/// drop. [`Storage::lock`] need not be called. It works as usual, and its lock is shared too.
-///
-/// # Errors
-///
-/// [`Error::Locked`] while a writer holds the lock, after the wait that `lock` describes.
-/// [`Error::NotFound`] if a path does not exist, and [`Error::Io`] for [`Driver::Memory`], which has
-/// no files. Otherwise as [`open`].
-pub fn open_read_only(paths: &[PathBuf], driver: Driver) -> Result<Arc<dyn Storage>, Error> {
-    open_with(paths, &Options::new(driver).read_only(true))
-}
-
-/// As [`open`] or [`open_read_only`], with every setting.
+/// As [`open`], with every setting.
 pub fn open_with(paths: &[PathBuf], options: &Options) -> Result<Arc<dyn Storage>, Error> {
     options.check()?;
     let access = if options.is_read_only {

@@ -5,6 +5,16 @@ use std::time::Duration;
 use crate::{Driver, Error, Polling};
 
 /// The settings of [`open_with`](crate::open_with).
+///
+/// ```
+/// use nearpage_iodriver::{Driver, Error, Options, open_with};
+///
+/// let directory = tempfile::tempdir()?;
+/// let options = Options::new(Driver::Auto).read_only(true);
+/// let opened = open_with(&[directory.path().join("data")], &options);
+/// assert!(matches!(opened, Err(Error::NotFound { .. })));
+/// # Ok::<(), std::io::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
@@ -25,7 +35,21 @@ impl Options {
         }
     }
 
-    /// Opens the devices as [`open_read_only`](crate::open_read_only) does.
+    /// Opens existing devices for reading only, and takes a shared lock on them.
+    ///
+    /// That needs no write permission, and never creates or changes a file. Writes, `allocate`,
+    /// `deallocate` and `truncate` fail with [`PermissionDenied`]; a flush succeeds.
+    ///
+    /// Any number of readers may hold the lock, which keeps writers out until [`Storage::unlock`] or
+    /// the drop. [`Storage::lock`] need not be called. It works as usual, and its lock is shared too.
+    ///
+    /// The opening fails with [`Error::Locked`] while a writer holds the lock, after the wait that
+    /// `lock` describes, with [`Error::NotFound`] if a path does not exist, and with [`Error::Io`]
+    /// for [`Driver::Memory`], which has no files.
+    ///
+    /// [`PermissionDenied`]: std::io::ErrorKind::PermissionDenied
+    /// [`Storage::lock`]: crate::Storage::lock
+    /// [`Storage::unlock`]: crate::Storage::unlock
     pub fn read_only(mut self, is_read_only: bool) -> Self {
         self.is_read_only = is_read_only;
         self
@@ -37,8 +61,10 @@ impl Options {
         self
     }
 
-    /// How long [`Driver::Vfio`] waits for a command before it stops the drive: 30 seconds by
-    /// default. Under the other drivers the kernel decides.
+    /// How long [`Driver::Vfio`] waits for a command before it stops the drive: 30 seconds, unless
+    /// a test cannot wait that long.
+    #[cfg(any(test, feature = "model-controller"))]
+    #[doc(hidden)]
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self

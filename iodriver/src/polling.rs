@@ -6,8 +6,9 @@ use std::str::FromStr;
 use crate::Error;
 
 /// Trades CPU time for latency, under the `uring` and `passthrough` drivers. Opening fails if what
-/// is asked for cannot be had.
+/// is asked for cannot be had. Written and parsed as `off`, `io`, `sq` or `both`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Polling {
     /// A system call submits, and an interrupt completes.
     #[default]

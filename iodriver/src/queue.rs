@@ -5,6 +5,27 @@ use std::io;
 use std::time::Duration;
 
 /// One thread's way to the devices. Dropping it carries out and waits for all that was submitted.
+///
+/// ```
+/// use nearpage_iodriver::{MemoryStorage, Operation, Request, Segment, Storage, Wait};
+///
+/// #[repr(align(4096))]
+/// struct Block([u8; 4096]);
+///
+/// let mut block = Block([7; 4096]);
+/// let mut queue = MemoryStorage::new(1).queue(8)?;
+/// let from = [Segment { address: block.0.as_mut_ptr(), bytes: 4096 }];
+/// let write = Operation::Write { offset: 0, from: &from };
+/// // SAFETY: the block outlives the queue, and nobody touches it meanwhile.
+/// unsafe { queue.submit(Request::new(42, 0, write)) };
+///
+/// let mut completions = Vec::new();
+/// queue.poll(Wait::ForOne, &mut completions);
+/// let completion = completions.remove(0);
+/// assert_eq!(completion.tag, 42);
+/// completion.result?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub trait Queue: Debug {
     /// Queues a request. It never fails or blocks: past the queue's depth requests wait in a
     /// backlog, and a malformed one completes with an error. Nothing need reach the device before
@@ -32,6 +53,7 @@ pub trait Queue: Debug {
 
 /// An operation on a device.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Request<'a> {
     /// Any value; the completion carries it back.
     pub tag: u64,
@@ -41,9 +63,24 @@ pub struct Request<'a> {
     pub operation: Operation<'a>,
 }
 
+impl<'a> Request<'a> {
+    /// A request to the device of this index.
+    #[inline]
+    pub fn new(tag: u64, device: usize, operation: Operation<'a>) -> Self {
+        Self {
+            tag,
+            device,
+            operation,
+        }
+    }
+}
+
 /// What a request does. Offsets and segments honour the device's
 /// [`alignment`](crate::DeviceInfo::alignment).
+///
+/// A queue completes an operation that it does not know with [`io::ErrorKind::Unsupported`].
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Operation<'a> {
     /// Fills the segments, in order, from consecutive bytes of the device.
     Read {
@@ -73,7 +110,8 @@ pub struct Segment {
 }
 
 /// How long [`Queue::poll`] waits for a first completion.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Wait {
     /// Not at all.
     No,
@@ -85,9 +123,18 @@ pub enum Wait {
 
 /// The end of a request.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Completion {
     /// The request's tag.
     pub tag: u64,
-    /// After an error any part of the transfer may have happened.
+    /// Whether it was carried out whole. After an error any part of the transfer may have happened.
     pub result: io::Result<()>,
+}
+
+impl Completion {
+    /// The end of the request with this tag.
+    #[inline]
+    pub fn new(tag: u64, result: io::Result<()>) -> Self {
+        Self { tag, result }
+    }
 }

@@ -5,9 +5,25 @@ use std::sync::Arc;
 
 use nearpage_numa::{Arenas, NodeId};
 
-use crate::{Error, Granted, Queue};
+use crate::{Error, GrantedIo, Queue};
 
 /// The devices of one volume. One queue serves all of them, so a thread waits in one place.
+///
+/// [`open`](crate::open) and [`MemoryStorage`](crate::MemoryStorage) give the built-in ones. One of
+/// your own describes itself with [`DeviceInfo::new`] and [`GrantedIo::new`], and fails with
+/// [`Error::io`], [`Error::full`] and [`Error::locked`]. Methods that are added later will have
+/// defaults.
+///
+/// ```
+/// use nearpage_iodriver::{Error, MemoryStorage, Storage};
+///
+/// let storage = MemoryStorage::new(2);
+/// storage.lock()?;
+/// assert!(matches!(storage.lock(), Err(Error::Locked { .. })));
+/// storage.allocate(1, 0, 8192)?;
+/// assert_eq!((storage.size(0)?, storage.size(1)?), (0, 8192));
+/// # Ok::<(), Error>(())
+/// ```
 ///
 /// # Safety
 ///
@@ -21,13 +37,13 @@ pub unsafe trait Storage: Send + Sync + Debug {
 
     /// What this storage runs on as of now. Registering memory, making a queue and the first
     /// transfer can each add a fallback.
-    fn granted(&self) -> Granted;
+    fn granted(&self) -> GrantedIo;
 
     /// Takes every device's lock, or none, and changes no data.
     ///
     /// Fails with [`Error::Locked`] against another process, another open in this one, and a second
-    /// call. For files it first waits up to a second, because a killed process keeps its lock until
-    /// the kernel has finished its I/O.
+    /// call. For files it first waits a second, or up to 30 if the holder is not seen to run,
+    /// because a killed process keeps its lock until the kernel has finished its I/O.
     ///
     /// A block device is also claimed, which keeps mounts and `mkfs` away, and checked once more as
     /// at its opening. That fails with [`Error::Refused`].
@@ -50,24 +66,75 @@ pub unsafe trait Storage: Send + Sync + Debug {
     fn allocate(&self, device: usize, offset: u64, bytes: u64) -> Result<(), Error>;
 
     /// Gives a range's space back, after which it reads as zeros. The length stays. Returns false,
-    /// having changed nothing, if the device cannot do that.
+    /// having changed nothing, if the device cannot do that, as the default does.
     ///
     /// A raw device discards the range, after which it may read as anything.
-    fn deallocate(&self, device: usize, offset: u64, bytes: u64) -> Result<bool, Error>;
+    fn deallocate(&self, device: usize, offset: u64, bytes: u64) -> Result<bool, Error> {
+        let _ = (device, offset, bytes);
+        Ok(false)
+    }
 
     /// Sets the length of a device. A raw one stays as it is.
     fn truncate(&self, device: usize, bytes: u64) -> Result<(), Error>;
 
     /// Adds `memory` to what queues made later have prepared for DMA. Unregistered memory works
-    /// too, at more CPU time for each request, so a failure is only a reported fallback.
-    fn register(&self, memory: Arc<Arenas>);
+    /// too, at more CPU time for each request, so a failure is only a reported fallback. The default
+    /// prepares nothing.
+    fn register(&self, memory: Arc<Arenas>) {
+        let _ = memory;
+    }
 
     /// Makes a queue for the calling thread, which keeps up to `depth` requests at the devices.
     fn queue(&self, depth: u32) -> Result<Box<dyn Queue>, Error>;
 }
 
+#[allow(unsafe_code)]
+#[deny(clippy::missing_trait_methods)]
+// SAFETY: every call is passed on to a storage that keeps the promises.
+unsafe impl<S: Storage + ?Sized> Storage for Arc<S> {
+    fn devices(&self) -> &[DeviceInfo] {
+        (**self).devices()
+    }
+
+    fn granted(&self) -> GrantedIo {
+        (**self).granted()
+    }
+
+    fn lock(&self) -> Result<(), Error> {
+        (**self).lock()
+    }
+
+    fn unlock(&self) {
+        (**self).unlock();
+    }
+
+    fn size(&self, device: usize) -> Result<u64, Error> {
+        (**self).size(device)
+    }
+
+    fn allocate(&self, device: usize, offset: u64, bytes: u64) -> Result<(), Error> {
+        (**self).allocate(device, offset, bytes)
+    }
+
+    fn deallocate(&self, device: usize, offset: u64, bytes: u64) -> Result<bool, Error> {
+        (**self).deallocate(device, offset, bytes)
+    }
+
+    fn truncate(&self, device: usize, bytes: u64) -> Result<(), Error> {
+        (**self).truncate(device, bytes)
+    }
+
+    fn register(&self, memory: Arc<Arenas>) {
+        (**self).register(memory);
+    }
+
+    fn queue(&self, depth: u32) -> Result<Box<dyn Queue>, Error> {
+        (**self).queue(depth)
+    }
+}
+
 /// What is fixed about a device.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct DeviceInfo {
     /// Its path, for messages.
@@ -82,7 +149,7 @@ pub struct DeviceInfo {
 }
 
 impl DeviceInfo {
-    /// Describes a device.
+    /// Describes a device that grows as a file does, and is attached to no known node.
     pub fn new(name: impl Into<String>, alignment: u32) -> Self {
         Self {
             name: name.into(),

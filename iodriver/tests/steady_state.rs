@@ -54,13 +54,7 @@ fn a_warm_queue_allocates_nothing_for_each_request() {
                     },
                 };
                 // SAFETY: each request has blocks of its own, and ends within the round.
-                unsafe {
-                    queue.submit(Request {
-                        tag,
-                        device: 0,
-                        operation,
-                    })
-                };
+                unsafe { queue.submit(Request::new(tag, 0, operation)) };
             }
             while queue.in_flight() > 0 {
                 queue.poll(Wait::ForOne, &mut completions);

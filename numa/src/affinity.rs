@@ -25,9 +25,18 @@ struct MainPin {
 /// Confines the calling thread to exactly `cpus`. Threads that it spawns afterwards inherit that.
 ///
 /// If any of them cannot be had, this fails and the thread's affinity stays as it was.
+///
+/// ```
+/// use nearpage_numa::{current_cpu, current_thread_cpus, pin_current_thread};
+///
+/// let cpu = current_thread_cpus()?[0];
+/// pin_current_thread(&[cpu])?;
+/// assert_eq!(current_cpu(), Some(cpu));
+/// # Ok::<(), nearpage_numa::Error>(())
+/// ```
 pub fn pin_current_thread(cpus: &[CpuId]) -> Result<(), Error> {
     if cpus.is_empty() {
-        return Err(Error::InvalidRequest(
+        return Err(Error::invalid(
             "cannot pin a thread to no CPU\n  fix: name at least one",
         ));
     }

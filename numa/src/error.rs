@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use crate::{Backing, CpuId, NodeId, text};
+use crate::{CpuId, NodeId, text};
 
 /// A failure. Its first line names the cause, and further lines the fix.
 #[derive(Debug, thiserror::Error)]
@@ -13,6 +13,7 @@ pub enum Error {
         "cannot read the topology from {}: {reason}\n  fix: name a directory that holds a whole copy of sys/devices/system",
         path.display()
     )]
+    #[non_exhaustive]
     Topology {
         /// The file at fault.
         path: PathBuf,
@@ -21,14 +22,21 @@ pub enum Error {
     },
 
     /// The hwloc library could not describe the machine.
-    #[error("hwloc cannot describe this machine: {0}\n  fix: read the topology from sysfs instead")]
-    Hwloc(String),
+    #[error(
+        "hwloc cannot describe this machine: {reason}\n  fix: read the topology from sysfs instead"
+    )]
+    #[non_exhaustive]
+    Hwloc {
+        /// What it said.
+        reason: String,
+    },
 
     /// A file is not a machine as hwloc exports one.
     #[error(
         "cannot read a machine from {}: {reason}\n  fix: make the file with `lstopo --disallowed machine.xml`",
         path.display()
     )]
+    #[non_exhaustive]
     Xml {
         /// The file.
         path: PathBuf,
@@ -42,6 +50,7 @@ pub enum Error {
         text::format_list(cpus.iter().map(|cpu| cpu.0)),
         text::format_list(allowed.iter().map(|cpu| cpu.0))
     )]
+    #[non_exhaustive]
     CpusUnavailable {
         /// The CPUs that cannot be had.
         cpus: Vec<CpuId>,
@@ -54,6 +63,7 @@ pub enum Error {
         "cannot bind memory to node {node}: it is absent, has no memory or is closed to this process\n  fix: choose among nodes {}",
         text::format_list(allowed.iter().map(|node| node.0))
     )]
+    #[non_exhaustive]
     NodeUnavailable {
         /// The node that was asked for.
         node: NodeId,
@@ -67,6 +77,7 @@ pub enum Error {
         text::format_bytes(*needed_bytes),
         text::format_bytes(*available_bytes)
     )]
+    #[non_exhaustive]
     OutOfMemory {
         /// What the request takes from `scope`.
         needed_bytes: u64,
@@ -78,51 +89,67 @@ pub enum Error {
         remedy: String,
     },
 
-    /// An explicit [`Backing`] cannot be had.
+    /// An explicit [`Backing`](crate::Backing) cannot be had.
     #[error(
-        "cannot back the pool with {}: {reason}\n  fix: {fix}\n   or: choose the memory backing `auto`",
-        backing.description()
+        "cannot back the pool with {pages}: {reason}\n  fix: {fix}\n   or: choose the memory backing `auto`"
     )]
+    #[non_exhaustive]
     BackingUnavailable {
-        /// The backing that was asked for.
-        backing: Backing,
+        /// What was asked for, such as "2 MiB hugepages".
+        pages: &'static str,
         /// Why it cannot be had.
         reason: String,
         /// How to get it.
         fix: String,
     },
 
-    /// A name that no [`Backing`] has.
-    #[error("unknown memory backing {0:?}\n  fix: use auto, 1g, 2m, thp or small")]
-    UnknownBacking(String),
+    /// A name that no [`Backing`](crate::Backing) has.
+    #[error("unknown memory backing {name:?}\n  fix: use auto, 1g, 2m, thp or small")]
+    #[non_exhaustive]
+    UnknownBacking {
+        /// The name.
+        name: String,
+    },
 
     /// A request that no machine could meet, such as an empty one.
-    #[error("{0}")]
-    InvalidRequest(&'static str),
+    #[error("{reason}")]
+    #[non_exhaustive]
+    InvalidRequest {
+        /// What is wrong with it.
+        reason: &'static str,
+    },
 
     /// The kernel refused address space.
     #[error(
         "cannot map {}: {cause}\n  fix: ask for less\n   or: raise `ulimit -v`, `ulimit -d` or vm.max_map_count, or relax vm.overcommit_memory",
         text::format_bytes(*bytes as u64)
     )]
+    #[non_exhaustive]
     Map {
         /// The size of the mapping.
         bytes: usize,
         /// The kernel's answer.
+        #[source]
         cause: io::Error,
     },
 
     /// Some other system call failed.
     #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
     System {
         /// What was being done.
         action: &'static str,
         /// The kernel's answer.
+        #[source]
         cause: io::Error,
     },
 }
 
 impl Error {
+    pub(crate) fn invalid(reason: &'static str) -> Error {
+        Error::InvalidRequest { reason }
+    }
+
     pub(crate) fn system(action: &'static str) -> impl FnOnce(io::Error) -> Error {
         move |cause| Error::System { action, cause }
     }

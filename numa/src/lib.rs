@@ -11,7 +11,7 @@
 //! let requests: Vec<_> = Topology::detect()?
 //!     .homes()
 //!     .iter()
-//!     .map(|home| ArenaRequest { bytes: 8 << 20, binding: Binding::Node(home.node) })
+//!     .map(|home| ArenaRequest::new(8 << 20, Binding::Node(home.node)))
 //!     .collect();
 //! let pool = Arenas::map(&requests, Backing::Auto)?;
 //! for fallback in pool.fallbacks() {
@@ -43,7 +43,7 @@ mod zeroed;
 pub use affinity::{confine_process, current_cpu, current_thread_cpus, pin_current_thread};
 pub use arena::{Arena, ArenaRequest, Arenas, Backing, Binding};
 pub use available::{available_memory_bytes, cgroup_directories};
-pub use drives::Drive;
+pub use drives::DriveLocation;
 pub use error::Error;
 pub use ids::{CpuId, NodeId};
 pub use text::{format_list, parse_list};

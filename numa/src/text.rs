@@ -35,6 +35,12 @@ pub(crate) fn bytes_after(text: &str, key: &str) -> Option<u64> {
 
 /// Parses a list of CPUs or nodes as the kernel writes it, such as `0-3,8`. `None` if it is
 /// malformed, or holds ids that no kernel hands out.
+///
+/// ```
+/// use nearpage_numa::{format_list, parse_list};
+///
+/// assert_eq!(format_list(parse_list("8,0,1-3").unwrap()), "0-3,8");
+/// ```
 pub fn parse_list(text: &str) -> Option<BTreeSet<u32>> {
     // Some kernels end these files with a NUL.
     let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\0');
@@ -56,8 +62,8 @@ pub fn parse_list(text: &str) -> Option<BTreeSet<u32>> {
 }
 
 /// Writes ascending ids as a list such as `0-3,8`.
-pub fn format_list(ids: impl Iterator<Item = u32>) -> String {
-    let ids: Vec<u32> = ids.collect();
+pub fn format_list(ids: impl IntoIterator<Item = u32>) -> String {
+    let ids: Vec<u32> = ids.into_iter().collect();
     let runs = ids.chunk_by(|a, b| a.checked_add(1) == Some(*b));
     let parts: Vec<String> = runs
         .map(|run| match run {
@@ -86,7 +92,7 @@ mod tests {
     fn lists_survive_a_round_trip() {
         for list in ["", "7", "0-3", "0-2,33-34,45,72-73", "2,5,70,1024-1027"] {
             let ids = parse_list(&format!("{list}\n\0")).unwrap();
-            assert_eq!(format_list(ids.into_iter()), list);
+            assert_eq!(format_list(ids), list);
         }
     }
 

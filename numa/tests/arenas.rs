@@ -56,10 +56,7 @@ fn the_kernel_has_bound_pages_on_their_node_or_the_refusal_is_reported() {
         .map(Binding::Node)
         .chain([Binding::Interleave(nodes.clone())]);
     let requests: Vec<_> = bindings
-        .map(|binding| ArenaRequest {
-            bytes: MIB,
-            binding,
-        })
+        .map(|binding| ArenaRequest::new(MIB, binding))
         .collect();
     let pool = Arenas::map(&requests, Backing::Small).unwrap();
     if !pool.arenas().iter().all(Arena::is_bound) {
@@ -138,10 +135,7 @@ fn more_than_the_machine_has_is_refused_before_anything_is_touched() {
 
 #[test]
 fn senseless_requests_are_errors() {
-    let bound = |binding| ArenaRequest {
-        bytes: MIB,
-        binding,
-    };
+    let bound = |binding| ArenaRequest::new(MIB, binding);
     for (requests, complaint) in [
         (vec![], "empty"),
         (vec![anywhere(MIB), anywhere(0)], "empty"),

@@ -23,10 +23,7 @@ impl Array {
     /// Pages that hold what those of a loaded relation do.
     pub fn new(pages: u32, backing: Backing) -> Result<Self> {
         let pages = pages as usize;
-        let request = ArenaRequest {
-            bytes: pages * PAGE_BYTES,
-            binding: Binding::Anywhere,
-        };
+        let request = ArenaRequest::new(pages * PAGE_BYTES, Binding::Anywhere);
         let arenas = Arenas::map(&[request], backing).map_err(|error| {
             format!("cannot give the baseline its array of {backing} pages: {error}")
         })?;

@@ -151,7 +151,8 @@ fn relation_of_another_kind_is_refused() {
 
 #[test]
 fn full_disk_in_mid_split_undoes_the_change_even_if_the_error_is_ignored() {
-    let storage = MemoryStorage::with_capacity(1, 6 << 20);
+    let storage = MemoryStorage::new(1);
+    storage.set_capacity(Some(6 << 20));
     let engine = settings(&storage, 4096, 256)
         .log_size(256 << 10)
         .open()
@@ -175,7 +176,8 @@ fn full_disk_in_mid_split_undoes_the_change_even_if_the_error_is_ignored() {
 
 #[test]
 fn rows_can_be_deleted_from_a_heap_that_has_filled_the_disk() {
-    let storage = MemoryStorage::with_capacity(1, 24 << 20);
+    let storage = MemoryStorage::new(1);
+    storage.set_capacity(Some(24 << 20));
     let engine = settings(&storage, 4096, 256)
         .log_size(1 << 20)
         .open()

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nearpage::{Engine, PlacementPlan, Topology};
-use nearpage_numa::Drive;
+use nearpage_numa::DriveLocation;
 
 use crate::failure::{Failure, Result};
 use crate::profile::suitable_pool_bytes;
@@ -14,7 +14,7 @@ use crate::profile::suitable_pool_bytes;
 pub(super) struct Host {
     pub root: PathBuf,
     pub topology: Topology,
-    pub drives: Vec<Drive>,
+    pub drives: Vec<DriveLocation>,
     /// The pool that limits and reserves are measured against, and its plan.
     pub pool_bytes: u64,
     pub plan: PlacementPlan,
@@ -29,7 +29,7 @@ impl Host {
         let builder = Engine::builder().topology(topology.clone());
         Ok(Self {
             root: root.to_owned(),
-            drives: Drive::from_sysfs(root),
+            drives: DriveLocation::from_sysfs(root),
             plan: builder.pool_size(pool_bytes).placement_plan()?,
             topology,
             pool_bytes,

@@ -61,6 +61,7 @@ impl Listing {
                 State::Free => (Some(true), None),
                 State::Taken(obstacle) => (Some(false), Some(obstacle.into())),
                 State::Unknown(obstacle) => (None, Some(obstacle.into())),
+                _ => (None, None),
             };
             Entry {
                 drive: listed.drive.into(),

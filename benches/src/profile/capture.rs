@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use nearpage_numa::{Drive, Topology};
+use nearpage_numa::{DriveLocation, Topology};
 use nearpage_profiles::Profile;
 
 use super::planning;
@@ -12,15 +12,15 @@ use crate::failure::{Failure, Result};
 pub(super) fn this_machine() -> Result<Profile> {
     let root = Path::new("/");
     let topology = Topology::detect().map_err(|error| Failure::Run(error.to_string()))?;
-    let mut profile = finish(topology, Drive::from_sysfs(root), "sysfs")?;
-    profile.description = cpu_model(root).unwrap_or_default();
+    let mut profile = finish(topology, DriveLocation::from_sysfs(root), "sysfs")?;
+    profile.set_description(cpu_model(root).unwrap_or_default());
     Ok(profile)
 }
 
 pub(super) fn sysfs_copy(root: &Path) -> Result<Profile> {
     let topology = Topology::from_sysfs(root).map_err(|error| Failure::Run(error.to_string()))?;
-    let mut profile = finish(topology, Drive::from_sysfs(root), "a copy of sysfs")?;
-    profile.description = cpu_model(root).unwrap_or_default();
+    let mut profile = finish(topology, DriveLocation::from_sysfs(root), "a copy of sysfs")?;
+    profile.set_description(cpu_model(root).unwrap_or_default());
     Ok(profile)
 }
 
@@ -42,10 +42,10 @@ pub(super) fn lstopo_xml(_: &Path) -> Result<Profile> {
 }
 
 /// Neither a host name nor a path goes in, since profiles get published.
-fn finish(topology: Topology, drives: Vec<Drive>, source: &str) -> Result<Profile> {
+fn finish(topology: Topology, drives: Vec<DriveLocation>, source: &str) -> Result<Profile> {
     let settings = planning::suitable(&topology)?;
     let mut profile = Profile::captured(topology, drives);
-    profile.source = format!("nearpage profile, from {source}");
+    profile.set_source(format!("nearpage profile, from {source}"));
     for setting in settings {
         profile.set(setting);
     }

@@ -23,9 +23,9 @@ impl Choice {
         let mut profile = builtin(name_or_file).map_or_else(|| read(name_or_file), Ok)?;
         // Before the name is filled in, so that moving a file does not change what it says.
         let text = profile.to_string();
-        if profile.name.is_empty() {
+        if profile.name().is_empty() {
             let stem = Path::new(name_or_file).file_stem().unwrap_or_default();
-            profile.name = stem.to_string_lossy().into_owned();
+            profile.set_name(stem.to_string_lossy().into_owned());
         }
         // Settings that are valid one by one may still not go together, or not with this shape.
         planning::plan(&profile).map_err(|failure| {
@@ -42,7 +42,7 @@ impl Choice {
 
     /// The profile's own name, or its file's without folder and ending.
     pub fn name(&self) -> &str {
-        &self.profile.name
+        self.profile.name()
     }
 
     /// Its defaults for the options of `bench`, named without their dashes in front.
@@ -65,7 +65,7 @@ impl Choice {
 
     /// Its machine, whose ids mean nothing on this one.
     pub fn topology(&self) -> Topology {
-        self.profile.topology.clone()
+        self.profile.topology().clone()
     }
 
     /// Its TOML in one fixed form, which comments, spacing and line ends do not change.

@@ -24,7 +24,7 @@ pub(crate) fn confine(
     choice: &Choice,
     host: &Topology,
 ) -> std::result::Result<Confinement, String> {
-    let (wanted, offered) = (sockets(&choice.profile.topology), sockets(host));
+    let (wanted, offered) = (sockets(choice.profile.topology()), sockets(host));
     let nodes_for = |wanted: &Vec<Home>, offered: &Vec<Home>| assign(wanted, offered, holds);
     let Some(places) = assign(&wanted, &offered, |a, b| nodes_for(a, b).is_some()) else {
         return Err(format!(

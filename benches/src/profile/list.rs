@@ -34,7 +34,7 @@ impl List {
             let why_not = confine(&choice, &host).err();
             Ok(Entry {
                 summary: Summary::of(&choice.profile),
-                node_count: choice.profile.topology.nodes().len(),
+                node_count: choice.profile.topology().nodes().len(),
                 fits_here: why_not.is_none(),
                 why_not,
             })

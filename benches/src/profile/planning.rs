@@ -10,7 +10,7 @@ use crate::terminal::units::{format_size, parse_size};
 /// What the engine would do on the profile's machine, with the profile's settings.
 pub(super) fn plan(profile: &Profile) -> Result<PlacementPlan> {
     let mut builder = Engine::builder()
-        .topology(profile.topology.clone())
+        .topology(profile.topology().clone())
         .workers(workers(profile));
     for setting in profile.settings() {
         builder = apply(builder, setting)?;
@@ -22,7 +22,7 @@ pub(super) fn plan(profile: &Profile) -> Result<PlacementPlan> {
         .settings()
         .iter()
         .any(|setting| setting.name == "pool");
-    match memory_bytes(&profile.topology) {
+    match memory_bytes(profile.topology()) {
         // Zero is a size that the machine did not tell.
         memory if is_set && memory > 0 && pool > memory => Err(Failure::Usage(format!(
             "a pool of {} does not fit the {} that the profile has on nodes with CPUs\n  fix: ask for a smaller pool",

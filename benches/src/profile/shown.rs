@@ -89,13 +89,13 @@ struct Cleaner {
 
 impl Summary {
     pub fn of(profile: &Profile) -> Self {
-        let topology = &profile.topology;
+        let topology = profile.topology();
         let memory = topology.nodes().iter().map(|node| node.memory_bytes);
         Self {
-            name: profile.name.clone(),
-            description: profile.description.clone(),
-            origin: profile.origin.to_string(),
-            source: profile.source.clone(),
+            name: profile.name().to_owned(),
+            description: profile.description().to_owned(),
+            origin: profile.origin().to_string(),
+            source: profile.source().to_owned(),
             sockets: topology.sockets(),
             cores: topology.cores(),
             cpus: topology.cpus().len(),
@@ -106,7 +106,7 @@ impl Summary {
 
 impl Shown {
     pub fn of(profile: &Profile) -> Result<Self> {
-        let (topology, has_distances) = (&profile.topology, profile.has_distances());
+        let (topology, has_distances) = (profile.topology(), profile.has_distances());
         let distances = |from| {
             topology
                 .nodes()
@@ -119,7 +119,7 @@ impl Shown {
             memory_bytes: node.memory_bytes,
             distances: has_distances.then(|| distances(node.id).collect()),
         });
-        let drives = profile.drives.iter().map(|drive| Drive {
+        let drives = profile.drives().iter().map(|drive| Drive {
             address: drive.address.clone(),
             node: drive.node.map(|node| node.0),
         });

@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use nearpage_iodriver::{
-    Completion, DeviceInfo, Error, Granted, MemoryStorage, Operation, Queue, Request, Storage, Wait,
+    Completion, DeviceInfo, Error, GrantedIo, MemoryStorage, Operation, Queue, Request, Storage,
+    Wait,
 };
 use nearpage_numa::Arenas;
 
@@ -17,7 +18,7 @@ unsafe impl Storage for Drive {
         self.0.devices()
     }
 
-    fn granted(&self) -> Granted {
+    fn granted(&self) -> GrantedIo {
         self.0.granted()
     }
 

@@ -120,7 +120,7 @@ impl Lane {
         self.port.poll(wait);
         let mut pages = 0;
         while pages < PAGES_AT_ONCE
-            && let Some(Completion { tag, result }) = self.port.completed.pop_front()
+            && let Some(Completion { tag, result, .. }) = self.port.completed.pop_front()
         {
             if tag & WRITE_TAG == 0 {
                 pages += self.finish_read(tag as usize, result);

@@ -235,11 +235,9 @@ impl Lane {
         // SAFETY: the frames are private to this read until it completes, and the lane keeps the
         // arenas mapped until its queue has been dropped.
         unsafe {
-            self.port.queue.submit(Request {
-                tag: key as u64,
-                device: place.device,
-                operation,
-            })
+            self.port
+                .queue
+                .submit(Request::new(key as u64, place.device, operation))
         };
     }
 

@@ -208,11 +208,11 @@ impl Lane {
             };
             // SAFETY: the write holds the lease, whose filled pages nobody changes, until it completes.
             unsafe {
-                self.port.queue.submit(Request {
-                    tag: key as u64 | WRITE_TAG,
-                    device: place.device,
+                self.port.queue.submit(Request::new(
+                    key as u64 | WRITE_TAG,
+                    place.device,
                     operation,
-                })
+                ))
             };
         }
     }

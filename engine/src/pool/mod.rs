@@ -94,10 +94,7 @@ impl Pool {
         payload_size: usize,
     ) -> Result<Self> {
         let requests: Vec<ArenaRequest> = (plan.domains.iter())
-            .map(|part| ArenaRequest {
-                bytes: part.pages * page_size,
-                binding: part.binding.clone(),
-            })
+            .map(|part| ArenaRequest::new(part.pages * page_size, part.binding.clone()))
             .collect();
         let frames = Frames::new(Arenas::map(&requests, backing)?, page_size, payload_size);
         let span_pages = frames.arenas().span_bytes() / page_size;

@@ -185,11 +185,7 @@ impl Port {
     /// # Safety
     /// As for [`Queue::submit`].
     unsafe fn submit(&mut self, device: usize, operation: Operation<'_>) {
-        let request = Request {
-            tag: OWN_TAG | device as u64,
-            device,
-            operation,
-        };
+        let request = Request::new(OWN_TAG | device as u64, device, operation);
         // SAFETY: passed on to the caller.
         unsafe { self.queue.submit(request) }
     }

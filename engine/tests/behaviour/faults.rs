@@ -24,7 +24,8 @@ fn full_disk_stops_only_appends_and_a_drop_resumes_them() {
         // A log that has grown and shrunk leaves gaps between the extents that are too small for one.
         let gap_pages = if is_logged { 192 } else { 0 };
         let options = RelationOptions::new().logged(is_logged);
-        let storage = MemoryStorage::with_capacity(devices, 6 * MIB / devices as u64);
+        let storage = MemoryStorage::new(devices);
+        storage.set_capacity(Some(6 * MIB / devices as u64));
         let engine = on_storage(&storage).open().unwrap();
         load_with(&engine, "spare", &options, 1, 600);
         let (worker, table) = (
@@ -56,7 +57,8 @@ fn full_disk_stops_only_appends_and_a_drop_resumes_them() {
 
 #[test]
 fn full_disk_closes_with_as_many_relations_as_it_accepted() {
-    let storage = MemoryStorage::with_capacity(1, MIB);
+    let storage = MemoryStorage::new(1);
+    storage.set_capacity(Some(MIB));
     let engine = on_storage(&storage).open().unwrap();
     let pages = fill_the_disk(&engine, &engine.create("table").unwrap(), 1);
     let mut creations = (0..10_000).map(|index| engine.create(&format!("{index:0200}")));

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use nearpage::{Builder, Error, FaultTarget, MemoryStorage, Storage};
-use nearpage_iodriver::{DeviceInfo, Granted, Queue};
+use nearpage_iodriver::{DeviceInfo, GrantedIo, Queue};
 use nearpage_numa::Arenas;
 
 use crate::support::*;
@@ -34,7 +34,7 @@ unsafe impl Storage for Raw {
         &self.devices
     }
 
-    fn granted(&self) -> Granted {
+    fn granted(&self) -> GrantedIo {
         self.inner.granted()
     }
 

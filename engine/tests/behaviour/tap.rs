@@ -7,7 +7,7 @@ use std::{io, slice};
 
 use nearpage::{Engine, MemoryStorage, Relation};
 use nearpage_iodriver::{
-    Completion, DeviceInfo, Error, Granted, Operation, Queue, Request, Segment, Storage, Wait,
+    Completion, DeviceInfo, Error, GrantedIo, Operation, Queue, Request, Segment, Storage, Wait,
 };
 use nearpage_numa::Arenas;
 
@@ -155,7 +155,7 @@ unsafe impl Storage for Tap {
         self.inner.devices()
     }
 
-    fn granted(&self) -> Granted {
+    fn granted(&self) -> GrantedIo {
         self.inner.granted()
     }
 
@@ -217,6 +217,7 @@ impl Queue for TappedQueue {
                 (kind_of_write(block), span(offset, from))
             }
             Operation::Flush => (Kind::Flush, 0..0),
+            other => panic!("the engine made a request of a new kind: {other:?}"),
         };
         let device = request.device;
         if self.tap.admits(Transfer {
@@ -227,10 +228,10 @@ impl Queue for TappedQueue {
             // SAFETY: our caller's promises are the same.
             unsafe { self.inner.submit(request) }
         } else {
-            self.failed.push(Completion {
-                tag: request.tag,
-                result: Err(io::Error::from_raw_os_error(libc::EIO)),
-            });
+            self.failed.push(Completion::new(
+                request.tag,
+                Err(io::Error::from_raw_os_error(libc::EIO)),
+            ));
         }
     }
 

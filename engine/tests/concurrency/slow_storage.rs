@@ -7,7 +7,7 @@ use std::sync::{Arc, RwLock, RwLockWriteGuard};
 use std::thread;
 
 use nearpage::{Engine, MemoryStorage};
-use nearpage_iodriver::{Completion, DeviceInfo, Error, Granted, Queue, Request, Storage, Wait};
+use nearpage_iodriver::{Completion, DeviceInfo, Error, GrantedIo, Queue, Request, Storage, Wait};
 use nearpage_numa::Arenas;
 
 #[derive(Debug, Default)]
@@ -52,7 +52,7 @@ unsafe impl Storage for SlowStorage {
         self.inner.devices()
     }
 
-    fn granted(&self) -> Granted {
+    fn granted(&self) -> GrantedIo {
         self.inner.granted()
     }
 

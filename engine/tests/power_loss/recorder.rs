@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use nearpage_iodriver::{
-    Completion, DeviceInfo, Error, Granted, MemoryStorage, Operation, Queue, Request, Segment,
+    Completion, DeviceInfo, Error, GrantedIo, MemoryStorage, Operation, Queue, Request, Segment,
     Storage, Wait,
 };
 use nearpage_numa::Arenas;
@@ -59,7 +59,7 @@ unsafe impl Storage for Recorder {
         self.storage.devices()
     }
 
-    fn granted(&self) -> Granted {
+    fn granted(&self) -> GrantedIo {
         self.storage.granted()
     }
 
@@ -128,13 +128,7 @@ impl RecordingQueue {
         };
         let mut carry_out = || {
             // SAFETY: the memory is the request's until we return its completion.
-            unsafe {
-                self.queue.submit(Request {
-                    tag,
-                    device,
-                    operation,
-                })
-            };
+            unsafe { self.queue.submit(Request::new(tag, device, operation)) };
             while self.queue.in_flight() > 0 {
                 self.queue.poll(Wait::ForOne, completions);
             }
@@ -152,6 +146,7 @@ impl Queue for RecordingQueue {
             Operation::Read { offset, into } => Work::Read(offset, into.to_vec()),
             Operation::Write { offset, from } => Work::Write(offset, from.to_vec()),
             Operation::Flush => Work::Flush,
+            other => panic!("the engine made a request of a new kind: {other:?}"),
         };
         self.held.push((request.tag, request.device, work));
     }

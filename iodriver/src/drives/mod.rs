@@ -4,6 +4,17 @@
 //! A drive here is a controller on the PCI bus, with all of its namespaces. It is named by its
 //! address, such as `0000:01:00.0`, or while the kernel has it by one of its nodes in `/dev`.
 //! Nothing here writes to a drive, and no binding outlasts a reboot.
+//!
+//! ```no_run
+//! use nearpage_iodriver::drives::{self, State};
+//!
+//! for listed in drives::list(None)? {
+//!     if let State::Taken(obstacle) = &listed.state {
+//!         println!("{}: {obstacle}", listed.drive.address);
+//!     }
+//! }
+//! # Ok::<(), drives::Error>(())
+//! ```
 
 mod bind;
 mod naming;
@@ -29,7 +40,7 @@ const KERNEL_DRIVER: &str = "nvme";
 const VFIO_DRIVER: &str = "vfio-pci";
 
 /// An NVMe controller.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Drive {
     /// Its PCI address.
@@ -53,7 +64,7 @@ pub struct Drive {
 }
 
 /// A range of blocks of a [`Drive`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Namespace {
     /// What follows the address and a `/` in its name for `vfio`. Not always the last number of
@@ -81,6 +92,7 @@ pub struct Obstacle {
 
 /// Whether a drive may be taken.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum State {
     /// Nobody uses it, and as far as the kernel can see it holds no data but a volume's.
     Free,
@@ -91,7 +103,7 @@ pub enum State {
 }
 
 /// A drive as [`list`] found it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Listed {
     /// What it is.
@@ -103,7 +115,7 @@ pub struct Listed {
 }
 
 /// A drive after [`bind`] or [`unbind`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Handed {
     /// What it is now.

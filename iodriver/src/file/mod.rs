@@ -26,7 +26,7 @@ use crate::error::{device_at, uring_fix};
 use crate::passthrough::Commands;
 use crate::uring::{Protocol, ReadWrite, Unsplit, Uring};
 use crate::{
-    BLOCK_BYTES, Blocking, DeviceInfo, Driver, Error, Granted, Options, Polling, Queue, Storage,
+    BLOCK_BYTES, Blocking, DeviceInfo, Driver, Error, GrantedIo, Options, Polling, Queue, Storage,
     raw,
 };
 pub(crate) use device::Access;
@@ -179,8 +179,8 @@ unsafe impl Storage for FileStorage {
         &self.infos
     }
 
-    fn granted(&self) -> Granted {
-        Granted {
+    fn granted(&self) -> GrantedIo {
+        GrantedIo {
             driver: match (&self.uring, &self.commands) {
                 (None, _) => Driver::Sync,
                 (Some(_), None) => Driver::Uring,

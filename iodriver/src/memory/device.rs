@@ -27,11 +27,11 @@ pub(super) struct MemoryDevice {
 }
 
 impl MemoryDevice {
-    pub fn new(capacity: u64) -> Self {
+    pub fn new() -> Self {
         Self {
             ram: Ram::default(),
             size: AtomicU64::new(0),
-            capacity: AtomicU64::new(capacity.min(MAX_BYTES)),
+            capacity: AtomicU64::new(MAX_BYTES),
         }
     }
 

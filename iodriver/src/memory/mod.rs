@@ -11,11 +11,9 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use nearpage_numa::Arenas;
-
 use crate::dispatch::{Dispatcher, clamp_depth};
 use crate::error::device_at;
-use crate::{BLOCK_BYTES, DeviceInfo, Driver, Error, Granted, Polling, Queue, Storage};
+use crate::{BLOCK_BYTES, DeviceInfo, Driver, Error, GrantedIo, Queue, Storage};
 use backend::Backend;
 use device::MemoryDevice;
 pub use faults::FaultTarget;
@@ -59,12 +57,7 @@ struct Shared {
 impl MemoryStorage {
     /// Makes empty devices that grow for as long as there is memory.
     pub fn new(devices: usize) -> Self {
-        Self::with_capacity(devices, u64::MAX)
-    }
-
-    /// Makes empty devices that are full at a length of `bytes_each`.
-    pub fn with_capacity(devices: usize, bytes_each: u64) -> Self {
-        let plain = (0..devices).map(|_| MemoryDevice::new(bytes_each));
+        let plain = (0..devices).map(|_| MemoryDevice::new());
         Self::over(Backend::Plain(plain.collect()), devices)
     }
 
@@ -119,8 +112,10 @@ impl MemoryStorage {
         self.0.check_writes.store(on, Ordering::Relaxed);
     }
 
-    /// Fails the `nth` such operation from now with `errno`, counting from 1 over all devices and
-    /// queues. A request counts when a poll carries it out. A failed one changes nothing, except on
+    /// Fails the `nth` such operation from now with `errno`, the system's number for an error, such
+    /// as 5 for `EIO`. Operations are counted from 1 over all devices and queues.
+    ///
+    /// A request counts when a poll carries it out. A failed one changes nothing, except on
     /// a [`simulator`](Self::simulator). `EINTR` and `EAGAIN` are retried as a file's would be.
     ///
     /// # Panics
@@ -191,11 +186,7 @@ impl MemoryStorage {
     ) -> Error {
         let name = &self.0.infos[device].name;
         match source.raw_os_error() {
-            Some(libc::ENOMEM) => Error::Full {
-                device: name.clone(),
-                bytes,
-                source,
-            },
+            Some(libc::ENOMEM) => Error::full(name, bytes, source),
             _ => Error::growing(operation, name, bytes, source),
         }
     }
@@ -208,14 +199,8 @@ unsafe impl Storage for MemoryStorage {
         &self.0.infos
     }
 
-    fn granted(&self) -> Granted {
-        Granted {
-            driver: Driver::Memory,
-            polling: Polling::Off,
-            direct: false,
-            registered_buffers: false,
-            fallbacks: Vec::new(),
-        }
+    fn granted(&self) -> GrantedIo {
+        GrantedIo::new(Driver::Memory)
     }
 
     fn lock(&self) -> Result<(), Error> {
@@ -258,8 +243,6 @@ unsafe impl Storage for MemoryStorage {
         (self.0.backend.truncate(device, bytes))
             .map_err(|source| self.growth_error("truncate", device, bytes, source))
     }
-
-    fn register(&self, _: Arc<Arenas>) {}
 
     fn queue(&self, depth: u32) -> Result<Box<dyn Queue>, Error> {
         let (shared, depth) = (self.0.clone(), clamp_depth(depth));

@@ -104,7 +104,7 @@ pub(super) struct Buffer {
 impl Buffer {
     /// Zeros, on `node` if it has any memory to give.
     pub fn new(iommu: Arc<dyn Iommu>, bytes: usize, node: Option<NodeId>) -> io::Result<Self> {
-        let map = |binding| Arenas::map(&[ArenaRequest { bytes, binding }], Backing::Small);
+        let map = |binding| Arenas::map(&[ArenaRequest::new(bytes, binding)], Backing::Small);
         // Unbound, the kernel gives the nearest memory that there is.
         let memory = (node.and_then(|node| map(Binding::Node(node)).ok()))
             .map_or_else(|| map(Binding::Anywhere), Ok)

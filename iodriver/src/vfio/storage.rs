@@ -18,7 +18,7 @@ use super::transport::VfioTransport;
 use crate::dispatch::{Dispatcher, clamp_depth};
 use crate::driver::Fallbacks;
 use crate::error::device_at;
-use crate::{DeviceInfo, Driver, Error, Granted, Options, Polling, Queue, Storage, raw};
+use crate::{DeviceInfo, Driver, Error, GrantedIo, Options, Polling, Queue, Storage, raw};
 
 /// What is left of the limit on pinned memory for each queue, since there is no doing without those.
 const QUEUE_BYTES: usize = 2 << 20;
@@ -171,8 +171,8 @@ unsafe impl Storage for VfioStorage {
         &self.infos
     }
 
-    fn granted(&self) -> Granted {
-        Granted {
+    fn granted(&self) -> GrantedIo {
+        GrantedIo {
             driver: Driver::Vfio,
             polling: Polling::Completions,
             direct: true,

@@ -12,16 +12,20 @@ mod simulator;
 #[path = "../support/mod.rs"]
 mod support;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nearpage_iodriver::{Blocking, Driver, Storage};
+use nearpage_iodriver::{Blocking, Driver, Error, Options, Storage, open_with};
 use support::{BLOCK, pattern};
 
 const FILE_DRIVERS: [Driver; 2] = [Driver::Uring, Driver::Sync];
 
 fn open_one(path: impl AsRef<Path>, driver: Driver) -> Arc<dyn Storage> {
     nearpage_iodriver::open(&[path.as_ref().to_owned()], driver).unwrap()
+}
+
+fn open_read_only(paths: &[PathBuf], driver: Driver) -> Result<Arc<dyn Storage>, Error> {
+    open_with(paths, &Options::new(driver).read_only(true))
 }
 
 fn read_blocks(storage: &dyn Storage, device: usize, offset: u64, blocks: usize) -> Vec<u8> {

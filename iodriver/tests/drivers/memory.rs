@@ -35,7 +35,8 @@ fn a_long_transfer_crosses_the_seams_between_mappings() {
 
 #[test]
 fn a_device_is_full_at_its_capacity() {
-    let storage = MemoryStorage::with_capacity(2, MIB);
+    let storage = MemoryStorage::new(2);
+    storage.set_capacity(Some(MIB));
     storage.allocate(0, 0, MIB).unwrap();
     for result in [
         storage.allocate(0, MIB, BLOCK as u64),
@@ -132,11 +133,7 @@ fn a_buffer_that_changes_in_flight_fails_its_write_when_checked() {
         // SAFETY: the memory outlives the queue. The change breaks the contract on purpose, but this
         // driver touches the memory only inside calls on this thread.
         unsafe {
-            queue.submit(Request {
-                tag: 0,
-                device: 0,
-                operation: Operation::Write { offset: 0, from },
-            });
+            queue.submit(Request::new(0, 0, Operation::Write { offset: 0, from }));
             *from[2].address.add(100) ^= 1;
         }
         queue.poll(Wait::ForOne, &mut completions);

@@ -31,7 +31,7 @@ fn a_file_missing_beside_data_is_named_and_not_created() {
     let paths = ["missing", "data"].map(|name| directory.path().join(name));
     fs::write(&paths[1], "data").unwrap();
     let error = open(&paths, Driver::Auto).unwrap_err();
-    assert!(matches!(error, Error::Missing { device } if device == paths[0].to_str().unwrap()));
+    assert!(matches!(error, Error::Missing { device, .. } if device == paths[0].to_str().unwrap()));
     assert!(!paths[0].exists());
 }
 
@@ -96,7 +96,7 @@ fn a_refused_lock_keeps_none_of_the_devices() {
         open_one(&paths[1], Driver::Auto),
     );
     holder.lock().unwrap();
-    assert!(matches!(both.lock(), Err(Error::Locked { device }) if device.ends_with("taken")));
+    assert!(matches!(both.lock(), Err(Error::Locked { device, .. }) if device.ends_with("taken")));
     open_one(&paths[0], Driver::Auto).lock().unwrap();
 }
 

@@ -5,9 +5,10 @@ use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use nearpage_iodriver::{Blocking, Driver, Error, open, open_read_only};
+use nearpage_iodriver::{Blocking, Driver, Error, open};
 use tempfile::TempDir;
 
+use crate::open_read_only;
 use crate::support::sandbox::{become_ordinary_user, in_child};
 use crate::support::{BLOCK, MIB, pattern, scratch};
 use crate::{FILE_DRIVERS, read_blocks};
@@ -73,7 +74,7 @@ fn a_reader_explains_a_bad_path_and_creates_nothing() {
     };
     for paths in [&[&missing][..], &[&data, &missing]] {
         let error = refusal(paths, Driver::Auto);
-        assert!(matches!(error, Error::NotFound { device } if device.ends_with("missing")));
+        assert!(matches!(error, Error::NotFound { device, .. } if device.ends_with("missing")));
     }
     assert!(!missing.exists());
     let folder = directory.path().to_owned();

@@ -85,13 +85,7 @@ fn a_late_command_is_an_error_and_never_reaches_the_buffer_that_was_given_back()
         let (into, mut completions) = (&[Segment { address, bytes }], Vec::new());
         let operation = Operation::Read { offset, into };
         // SAFETY: nothing else uses the arena until the completion.
-        unsafe {
-            queue.submit(Request {
-                tag: 0,
-                device: 0,
-                operation,
-            })
-        };
+        unsafe { queue.submit(Request::new(0, 0, operation)) };
         queue.poll(Wait::ForOne, &mut completions);
         completions.pop().unwrap().result
     };

@@ -97,11 +97,8 @@ impl Lane {
             .segments();
         // SAFETY: the blocks stay in `memory`, untouched, until the completion or the queue's drop.
         unsafe {
-            self.queue.submit(Request {
-                tag,
-                device,
-                operation: operation(&segments),
-            })
+            self.queue
+                .submit(Request::new(tag, device, operation(&segments)))
         };
         assert_eq!(self.queue.in_flight(), self.memory.len());
         tag
@@ -171,13 +168,7 @@ pub fn round_trip_through(queue: &mut dyn Queue, memory: &Arenas, places: &[(usi
     let mut run = |operation| {
         let mut completions = Vec::new();
         // SAFETY: the request is finished before the memory is used again.
-        unsafe {
-            queue.submit(Request {
-                tag: 0,
-                device: 0,
-                operation,
-            })
-        };
+        unsafe { queue.submit(Request::new(0, 0, operation)) };
         queue.poll(Wait::ForOne, &mut completions);
         completions.pop().unwrap().result.unwrap();
     };

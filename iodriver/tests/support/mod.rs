@@ -23,10 +23,7 @@ pub fn scratch() -> TempDir {
 }
 
 pub fn arenas(sizes: &[u64]) -> Arc<Arenas> {
-    let request = |&bytes: &u64| ArenaRequest {
-        bytes: bytes as usize,
-        binding: Binding::Anywhere,
-    };
+    let request = |&bytes: &u64| ArenaRequest::new(bytes as usize, Binding::Anywhere);
     Arc::new(
         Arenas::map(
             &sizes.iter().map(request).collect::<Vec<_>>(),

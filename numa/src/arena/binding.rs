@@ -26,7 +26,7 @@ pub(super) fn resolve(
             nodes.sort();
             nodes.dedup();
             if nodes.is_empty() {
-                return Err(Error::InvalidRequest(
+                return Err(Error::invalid(
                     "cannot interleave memory over no node\n  fix: name at least one",
                 ));
             }

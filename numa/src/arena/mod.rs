@@ -177,7 +177,7 @@ impl Arena {
 
 fn check_sizes(requests: &[ArenaRequest]) -> Result<(), Error> {
     if requests.is_empty() || requests.iter().any(|request| request.bytes == 0) {
-        return Err(Error::InvalidRequest(
+        return Err(Error::invalid(
             "cannot map an empty pool or arena\n  fix: ask for one or more arenas, each of one byte or more",
         ));
     }
@@ -185,7 +185,7 @@ fn check_sizes(requests: &[ArenaRequest]) -> Result<(), Error> {
         .iter()
         .fold(0, |total, request| request.bytes.saturating_add(total));
     if total > TOTAL_LIMIT_BYTES {
-        return Err(Error::InvalidRequest(
+        return Err(Error::invalid(
             "cannot map more memory than a process can address\n  fix: ask for a smaller pool",
         ));
     }

@@ -83,7 +83,7 @@ impl FromStr for Backing {
         Self::ALL
             .into_iter()
             .find(|backing| backing.name().eq_ignore_ascii_case(name))
-            .ok_or_else(|| Error::UnknownBacking(name.to_owned()))
+            .ok_or_else(|| Error::UnknownBacking { name: name.into() })
     }
 }
 
@@ -112,8 +112,13 @@ impl Binding {
 /// One arena to map.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ArenaRequest {
-    /// Its size, which must not be zero.
-    pub bytes: usize,
-    /// Where its pages go.
-    pub binding: Binding,
+    pub(super) bytes: usize,
+    pub(super) binding: Binding,
+}
+
+impl ArenaRequest {
+    /// An arena of `bytes`, which must not be zero.
+    pub fn new(bytes: usize, binding: Binding) -> Self {
+        Self { bytes, binding }
+    }
 }

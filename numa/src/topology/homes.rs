@@ -6,7 +6,8 @@ use super::{Cpu, Node, Topology};
 use crate::{CpuId, NodeId};
 
 /// A node to allocate on, with the allowed CPUs that have no nearer one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Home {
     /// Where the memory is.
     pub node: NodeId,

@@ -10,7 +10,7 @@ use hwlocality::{
 };
 
 use super::{Cpu, Topology, allowed_nodes};
-use crate::{CpuId, Drive, Error, NodeId, affinity};
+use crate::{CpuId, DriveLocation, Error, NodeId, affinity};
 
 /// Far more than the largest machine takes, and an end to a file that has none.
 const MAX_XML_BYTES: u64 = 64 << 20;
@@ -36,7 +36,7 @@ impl Topology {
 
     /// Reads a machine and its NVMe drives from what `lstopo machine.xml` wrote there. All of the
     /// CPUs and memory in the file count as allowed.
-    pub fn from_hwloc_xml(path: &Path) -> Result<(Topology, Vec<Drive>), Error> {
+    pub fn from_hwloc_xml(path: &Path) -> Result<(Topology, Vec<DriveLocation>), Error> {
         let read = || -> Result<_, Box<dyn std::error::Error>> {
             // hwloc does not say why it cannot read a file, and its bindings panic on a folder.
             let mut xml = String::new();
@@ -71,7 +71,7 @@ fn convert(machine: &hwlocality::Topology) -> Result<Topology, String> {
     Topology::from_parts(cpus, memory_bytes, distances(machine)?).map_err(|error| error.to_string())
 }
 
-fn drives(machine: &hwlocality::Topology) -> Vec<Drive> {
+fn drives(machine: &hwlocality::Topology) -> Vec<DriveLocation> {
     // hwloc leaves out the last byte of the class, which names the interface.
     const NON_VOLATILE_MEMORY: u16 = 0x0108;
     let drive = |device: &TopologyObject| {
@@ -87,7 +87,7 @@ fn drives(machine: &hwlocality::Topology) -> Vec<Drive> {
         let is_one_place = nodes
             .iter()
             .all(|node| node.cpuset().is_some_and(|cpus| *cpus == *near));
-        (pci.class_id() == NON_VOLATILE_MEMORY).then(|| Drive {
+        (pci.class_id() == NON_VOLATILE_MEMORY).then(|| DriveLocation {
             address: format!(
                 "{:04x}:{:02x}:{:02x}.{:x}",
                 pci.domain(),
@@ -153,5 +153,7 @@ fn node_id(node: &TopologyObject) -> Option<NodeId> {
 }
 
 fn failure(cause: impl ToString) -> Error {
-    Error::Hwloc(cause.to_string())
+    Error::Hwloc {
+        reason: cause.to_string(),
+    }
 }

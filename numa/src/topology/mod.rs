@@ -3,6 +3,7 @@
 mod homes;
 #[cfg(feature = "hwloc")]
 mod hwloc;
+mod parts;
 mod sysfs;
 
 use std::{
@@ -11,6 +12,7 @@ use std::{
 };
 
 pub use homes::Home;
+pub use parts::{Cpu, Node};
 
 use crate::{CpuId, Error, NodeId, affinity, sys::task, text};
 
@@ -18,36 +20,16 @@ use crate::{CpuId, Error, NodeId, affinity, sys::task, text};
 const LOCAL_DISTANCE: u32 = 10;
 const REMOTE_DISTANCE: u32 = 20;
 
-/// An online hardware thread.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Cpu {
-    /// The kernel's number for it.
-    pub id: CpuId,
-    /// Its physical core, shared with its SMT siblings. Dense, and unique over the machine.
-    pub core: u32,
-    /// The kernel's number for its package. These may have gaps.
-    pub socket: u32,
-    /// Its node, unless no online node lists it.
-    pub node: Option<NodeId>,
-    /// Whether the process may run there.
-    pub allowed: bool,
-}
-
-/// An online NUMA node. It may lack CPUs or memory.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Node {
-    /// The kernel's number for it.
-    pub id: NodeId,
-    /// Its online CPUs, allowed or not, in ascending order.
-    pub cpus: Vec<CpuId>,
-    /// All of its memory, free or not.
-    pub memory_bytes: u64,
-    /// Whether the process may allocate there.
-    pub allowed: bool,
-}
-
 /// A snapshot of a machine, which has at least one CPU and one node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// ```
+/// use nearpage_numa::{CpuId, NodeId, Topology};
+///
+/// let machine = Topology::simulated(2, 4, 1).restricted_to(&[CpuId(5)]);
+/// assert_eq!((machine.sockets(), machine.cores()), (2, 8));
+/// assert_eq!(machine.homes()[0].node, NodeId(1));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Topology {
     cpus: Vec<Cpu>,
     nodes: Vec<Node>,
@@ -102,7 +84,16 @@ impl Topology {
     }
 
     /// Another machine, from its CPUs, the bytes of each node, and those distances that are known.
-    /// A CPU's `core` may be any number that it shares with its siblings alone within its socket.
+    ///
+    /// ```
+    /// use nearpage_numa::{Cpu, CpuId, NodeId, Topology};
+    ///
+    /// let node = NodeId(0);
+    /// let siblings = [2, 70].map(|id| Cpu::new(CpuId(id)).with_core(0).with_node(node));
+    /// let machine = Topology::from_parts(siblings.into(), [(node, 1 << 30)].into(), [].into())?;
+    /// assert_eq!(machine.cores(), 1);
+    /// # Ok::<(), nearpage_numa::Error>(())
+    /// ```
     pub fn from_parts(
         cpus: Vec<Cpu>,
         memory_bytes: BTreeMap<NodeId, u64>,
@@ -119,11 +110,12 @@ impl Topology {
         } else {
             return Ok(Topology::assemble(cpus, memory_bytes, distances));
         };
-        Err(Error::InvalidRequest(fault))
+        Err(Error::invalid(fault))
     }
 
     /// The same machine, where a node is allowed only if it was before and is in `limit_bytes`,
     /// and has no more memory than that gives it.
+    #[must_use]
     pub fn with_memory_limits(&self, limit_bytes: &BTreeMap<NodeId, u64>) -> Topology {
         let mut topology = self.clone();
         for node in &mut topology.nodes {
@@ -145,6 +137,7 @@ impl Topology {
     }
 
     /// The same machine, where a CPU is allowed only if it was before and is among `cpus`.
+    #[must_use]
     pub fn restricted_to(&self, cpus: &[CpuId]) -> Topology {
         let cpus: BTreeSet<_> = cpus.iter().collect();
         let mut topology = self.clone();

@@ -14,10 +14,7 @@ use tempfile::TempDir;
 pub const MIB: usize = 1 << 20;
 
 pub fn anywhere(bytes: usize) -> ArenaRequest {
-    ArenaRequest {
-        bytes,
-        binding: Binding::Anywhere,
-    }
+    ArenaRequest::new(bytes, Binding::Anywhere)
 }
 
 pub fn home_node() -> NodeId {
@@ -25,10 +22,7 @@ pub fn home_node() -> NodeId {
 }
 
 pub fn at_home(bytes: usize) -> ArenaRequest {
-    ArenaRequest {
-        bytes,
-        binding: Binding::Node(home_node()),
-    }
+    ArenaRequest::new(bytes, Binding::Node(home_node()))
 }
 
 /// Unpacks a real server's sysfs from hwloc's test suite.

@@ -6,9 +6,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use nearpage_iodriver::{Driver, Error, Wait, open_read_only};
+use nearpage_iodriver::{Driver, Error, Wait};
 
 use super::{alias, assert_refused, assert_says};
+use crate::open_read_only;
 use crate::support::lane::Lane;
 use crate::support::loops::{Loop, run};
 use crate::support::sandbox::{child_command, child_directory};

@@ -7,8 +7,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use nearpage_iodriver::{Driver, Error, open, open_read_only};
+use nearpage_iodriver::{Driver, Error, open};
 
+use crate::open_read_only;
 use crate::support::loops::Loop;
 use crate::support::sandbox::{become_ordinary_user, child_command, child_directory};
 use crate::support::{BLOCK, MIB, scratch};

@@ -76,7 +76,8 @@ pub fn a_wrong_device_index_is_an_error(Subject { storage, .. }: &Subject) {
             result,
             Err(Error::NoSuchDevice {
                 index: 2,
-                devices: 2
+                devices: 2,
+                ..
             })
         ));
     }

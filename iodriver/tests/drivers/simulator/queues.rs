@@ -42,11 +42,7 @@ fn a_buffer_that_changes_in_flight_fails_its_write_even_in_a_short_transfer() {
         // SAFETY: the memory outlives the queue. The change breaks the contract on purpose, but this
         // driver touches the memory only inside calls on this thread.
         unsafe {
-            queue.submit(Request {
-                tag: 0,
-                device: 0,
-                operation: Operation::Write { offset: 0, from },
-            });
+            queue.submit(Request::new(0, 0, Operation::Write { offset: 0, from }));
             *from[seed as usize % 3].address.add(100) ^= 1;
         }
         let mut completions = Vec::new();

@@ -63,7 +63,7 @@ impl<'a> Planner<'a> {
         let refused = || self.ruled_out.values().next().cloned();
         match supply::shortage(self.root, backing, &all).or_else(refused) {
             Some(Shortage { reason, fix, .. }) => Err(Error::BackingUnavailable {
-                backing,
+                pages: backing.description(),
                 reason,
                 fix,
             }),
