@@ -1,0 +1,92 @@
+//! One thread's rows in the heap that all of them share.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use nearpage::{Commit, Strategy, Worker};
+use nearpage_access::{Heap, RowId};
+
+use crate::Result;
+use crate::value::{Value, check, check_equal, check_whole};
+
+pub struct Rows {
+    model: Vec<Option<(RowId, Value)>>,
+}
+
+impl Rows {
+    pub fn new(count: usize) -> Self {
+        let model = vec![None; count];
+        Self { model }
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = Value> {
+        self.model.iter().flatten().map(|&(_, value)| value)
+    }
+
+    pub fn fill(&mut self, heap: &Heap, worker: &Worker, random: &mut Rng) -> Result<()> {
+        (0..self.model.len())
+            .try_for_each(|index| self.insert(heap, worker, index, random).map(drop))
+    }
+
+    fn insert(
+        &mut self,
+        heap: &Heap,
+        worker: &Worker,
+        index: usize,
+        random: &mut Rng,
+    ) -> Result<Commit> {
+        let value = Value::of_any_length(random);
+        let (id, commit) = worker.atomically(|change| heap.insert(change, &value.bytes()))?;
+        self.model[index] = Some((id, value));
+        Ok(commit)
+    }
+
+    pub fn change(&mut self, heap: &Heap, worker: &Worker, random: &mut Rng) -> Result<Commit> {
+        let index = random.usize(..self.model.len());
+        let Some((id, old)) = self.model[index] else {
+            return self.insert(heap, worker, index, random);
+        };
+        let (new, outcome) = match random.u8(..3) {
+            0 => (None, worker.atomically(|change| heap.remove(change, id))),
+            1 => {
+                let new = old.updated(random);
+                let (offset, patch) = new.patch();
+                let outcome = worker.atomically(|change| heap.update(change, id, offset, &patch));
+                (Some(new), outcome)
+            }
+            _ => {
+                let new = Value::of_any_length(random);
+                let outcome = worker.atomically(|change| heap.replace(change, id, &new.bytes()));
+                (Some(new), outcome)
+            }
+        };
+        let (existed, commit) = outcome?;
+        self.model[index] = new.map(|value| (id, value));
+        check_equal(format_args!("whether {id:?} exists"), existed, true).map(|()| commit)
+    }
+
+    pub fn look_up_together(&self, heap: &Heap, worker: &Worker, random: &mut Rng) -> Result<()> {
+        let look_up = async |(id, value): (RowId, Value)| {
+            let mut buffer = Vec::new();
+            let found = heap.get_async(worker, id, &mut buffer).await?;
+            check(format_args!("{id:?}"), found, Some(value))
+        };
+        let chosen = (0..16).filter_map(|_| self.model[random.usize(..self.model.len())]);
+        worker.run_all(chosen.map(look_up)).into_iter().collect()
+    }
+
+    pub fn scan(&self, heap: &Heap, worker: &Worker, strategy: Strategy) -> Result<()> {
+        let mut unseen: BTreeMap<RowId, Value> = self.model.iter().flatten().copied().collect();
+        let mut scan = heap.scan(worker, strategy);
+        while let Some((id, bytes)) = scan.next()? {
+            let found = check_whole(format_args!("{id:?}"), bytes)?;
+            if let Some(expected) = unseen.remove(&id) {
+                check_equal(format_args!("{id:?}"), found, expected)?;
+            }
+        }
+        match unseen.first_key_value() {
+            Some((id, _)) => Err(format!("a {strategy} scan missed {id:?}").into()),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What is measured after each round, while no worker is attached.
+
+use std::path::Path;
+use std::{fmt, fs};
+
+use nearpage::Engine;
+
+use crate::Result;
+use crate::client::Client;
+
+pub const HEADING: &str =
+    " operations   evictions checkpoints     drops memory MiB live MiB volume MiB descriptors";
+
+/// Events are counted from the start.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    pub operations: u64,
+    pub evictions: u64,
+    pub checkpoints: u64,
+    /// Those that the load asked for.
+    pub explicit_checkpoints: u64,
+    pub drops: u64,
+    pub resident_bytes: u64,
+    pub live_bytes: u64,
+    pub volume_bytes: u64,
+    pub descriptors: u64,
+}
+
+impl Sample {
+    pub fn take(engine: &Engine, clients: &[Client], volume: &Path) -> Result<Self> {
+        let sum = |count: fn(&Client) -> u64| clients.iter().map(count).sum();
+        let statistics = engine.statistics();
+        let total = statistics.total();
+        Ok(Self {
+            operations: sum(|client| client.operations),
+            evictions: total.evicted_by_cleaner + total.evicted_by_worker,
+            checkpoints: statistics.checkpoints(),
+            explicit_checkpoints: sum(|client| client.checkpoints),
+            drops: sum(Client::drops),
+            resident_bytes: resident_bytes()?,
+            live_bytes: sum(Client::live_bytes),
+            volume_bytes: fs::metadata(volume)?.len(),
+            descriptors: fs::read_dir("/proc/self/fd")?.count() as u64,
+        })
+    }
+}
+
+fn resident_bytes() -> Result<u64> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let kibibytes = (status.lines())
+        .find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))
+        .ok_or("/proc/self/status has no VmRSS")?;
+    Ok(kibibytes.trim().parse::<u64>()? << 10)
+}
+
+pub fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
+
+impl fmt::Display for Sample {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            formatter,
+            "{:>11} {:>11} {:>11} {:>9} {:>10.1} {:>8.1} {:>10.1} {:>11}",
+            self.operations,
+            self.evictions,
+            self.checkpoints,
+            self.drops,
+            mebibytes(self.resident_bytes),
+            mebibytes(self.live_bytes),
+            mebibytes(self.volume_bytes),
+            self.descriptors
+        )
+    }
+}
