@@ -3,6 +3,7 @@
 mod crashes;
 mod damage;
 mod economy;
+mod fixtures;
 mod garbage;
 mod heap_model;
 mod long_values;
