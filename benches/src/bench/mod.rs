@@ -19,6 +19,7 @@ use clap::Args;
 use self::options::{Kind, Options};
 use self::run::Run;
 use self::tour::Tour;
+pub(crate) use self::workloads::KEY_BYTES;
 use crate::failure::{Failure, Result};
 use crate::interrupt;
 use crate::terminal::output::print;

@@ -12,6 +12,7 @@ use super::volume::{Volume, VolumeSettings, limit};
 use super::workloads::Recipe;
 use super::{peers, workloads};
 use crate::failure::{Failure, Result};
+use crate::machine;
 use crate::profile::{Choice, confine};
 
 /// For an engine that only lends its workers to another store.
@@ -147,7 +148,7 @@ fn check_limit(kind: Kind, limit_bytes: u64, volume: Option<&VolumeSettings>) ->
 }
 
 fn confine_to(profile: &Choice) -> Result<Topology> {
-    let host = Topology::detect().map_err(|error| Failure::Run(error.to_string()))?;
+    let host = machine::topology(None)?;
     let confinement = confine(profile, &host).map_err(|reason| {
         Failure::Run(format!(
             "{reason}\n  fix: pass a smaller --profile, or none; `nearpage profile` shows this host"

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use super::harness::Warmup;
 use super::harness::distribution::Distribution;
-use super::options::Kind;
-use super::options::Options;
+use super::options::{Kind, Options};
 use super::report::{Stop, TourReport};
 use super::run::Run;
 use super::volume::Durability;
+use super::workloads::KEY_BYTES;
 use crate::failure::Result;
 use crate::interrupt;
 use crate::profile::Choice;
@@ -128,9 +128,9 @@ impl Tour {
             log: None,
             ..self.common.clone()
         };
-        // At about 140 bytes each, they take half of the pool.
+        // They take half of the pool.
         let lookups = |batch| Options {
-            records: Some(self.pool_bytes.div_ceil(280)),
+            records: Some(self.pool_bytes.div_ceil(2 * KEY_BYTES)),
             batch: Some(batch),
             ..self.common.clone()
         };

@@ -6,6 +6,7 @@ use nearpage_numa::{cgroup_directories, format_list};
 
 use super::finding::{Check, Finding};
 use super::host::Host;
+use crate::machine::memory_for_pool;
 use crate::terminal::text::counted;
 use crate::terminal::units::format_size;
 
@@ -41,8 +42,7 @@ fn memory(host: &Host) -> Option<Finding> {
         ("memory.high", "max"),
         ("memory.limit_in_bytes", "-1"),
     ];
-    // Descriptors, translation, log buffers and the workload come on top of the frames.
-    let needed = host.pool_bytes.saturating_add(host.pool_bytes / 8);
+    let needed = memory_for_pool(host.pool_bytes);
     let limits = read(host, "memory", &knobs, |file| host.number(file));
     judge(limits, needed, |bytes, is_enough| {
         let room = if is_enough {

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use nearpage::{Engine, PlacementPlan, Topology};
 use nearpage_numa::DriveLocation;
 
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
+use crate::machine;
 use crate::profile::suitable_pool_bytes;
 
 pub(super) struct Host {
@@ -22,8 +23,7 @@ pub(super) struct Host {
 
 impl Host {
     pub fn new(copy: Option<&Path>, pool_bytes: Option<u64>) -> Result<Self> {
-        let topology = copy.map_or_else(Topology::detect, Topology::from_sysfs);
-        let topology = topology.map_err(|error| Failure::Run(error.to_string()))?;
+        let topology = machine::topology(copy)?;
         let root = copy.unwrap_or(Path::new("/"));
         let pool_bytes = pool_bytes.unwrap_or_else(|| suitable_pool_bytes(&topology));
         let builder = Engine::builder().topology(topology.clone());

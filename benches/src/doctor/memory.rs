@@ -6,6 +6,7 @@ use nearpage::NodeId;
 
 use super::finding::{Check, Finding};
 use super::host::Host;
+use crate::machine;
 use crate::terminal::units::format_size;
 
 const CAP_IPC_LOCK: u32 = 14;
@@ -144,10 +145,7 @@ impl Reserve {
 pub(super) fn transparent(host: &Host) -> Finding {
     let check = Check("thp");
     let path = |name| format!("sys/kernel/mm/transparent_hugepage/{name}");
-    let chosen = |name| {
-        let choices = host.read(path(name))?;
-        Some(choices.split_once('[')?.1.split_once(']')?.0.to_owned())
-    };
+    let chosen = |name| machine::chosen_mode(&host.read(path(name))?);
     // Since Linux 6.8 each size has a switch of its own, which may defer to the general one.
     let switches = ["hugepages-2048kB/enabled", "enabled"].into_iter();
     let mut switches = switches.filter_map(|name| Some((name, chosen(name)?)));

@@ -8,6 +8,7 @@ use rustix::fs::{Access, AtFlags, FallocateFlags, IFlags, Mode, OFlags, StatxFla
 use rustix::io::Errno;
 
 use super::host::Host;
+use crate::machine::{self, Mount};
 
 const BLOCK_BYTES: u32 = 4096;
 
@@ -24,12 +25,6 @@ pub(super) struct Place {
     pub skips_copy_on_write: Option<bool>,
 }
 
-pub(super) struct Mount {
-    pub point: PathBuf,
-    pub kind: String,
-    pub options: Vec<String>,
-}
-
 impl Place {
     /// `path` is a regular file or a folder.
     pub fn observe(host: &Host, path: &Path) -> io::Result<Self> {
@@ -43,15 +38,12 @@ impl Place {
         };
         let file = rustix::fs::open(&path, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
         let file = file.ok().map(File::from);
-        let space = rustix::fs::statvfs(&path)
-            .ok()
-            .filter(|space| space.f_blocks > 0);
         let allocate =
             |file| rustix::fs::fallocate(file, FallocateFlags::empty(), 0, BLOCK_BYTES.into());
         Ok(Self {
-            mount: Mount::holding(host, &path),
+            mount: Mount::holding(&host.root, &path),
             writable: rustix::fs::access(&path, Access::WRITE_OK),
-            free_bytes: space.map(|space| space.f_bavail.saturating_mul(space.f_frsize)),
+            free_bytes: machine::free_bytes(&path),
             has_direct_io: file.as_ref().map(has_direct_io),
             has_fallocate: (file.as_ref().filter(|_| is_folder))
                 .map(|file| allocate(file) != Err(Errno::OPNOTSUPP)),
@@ -72,36 +64,4 @@ fn has_direct_io(file: &File) -> bool {
         .filter(|status| status.stx_mask & StatxFlags::DIOALIGN.bits() != 0);
     told.is_none_or(|status| (1..=BLOCK_BYTES).contains(&status.stx_dio_offset_align))
         && rustix::fs::fcntl_setfl(file, OFlags::DIRECT).is_ok()
-}
-
-impl Mount {
-    /// The deepest mount above `path`, and of two at one point the later, which hides the other.
-    pub fn holding(host: &Host, path: &Path) -> Option<Self> {
-        let mounts = host.read("proc/self/mountinfo")?;
-        let above = mounts
-            .lines()
-            .filter_map(Self::parse)
-            .filter(|mount| path.starts_with(&mount.point));
-        above.max_by_key(|mount| mount.point.components().count())
-    }
-
-    fn parse(line: &str) -> Option<Self> {
-        let (place, filesystem) = line.split_once(" - ")?;
-        let mut filesystem = filesystem.split(' ');
-        let escapes = [
-            (r"\040", " "),
-            (r"\011", "\t"),
-            (r"\012", "\n"),
-            (r"\134", r"\"),
-        ];
-        let point = place.split(' ').nth(4)?.to_owned();
-        let point = escapes
-            .iter()
-            .fold(point, |point, (code, plain)| point.replace(code, plain));
-        Some(Self {
-            point: point.into(),
-            kind: filesystem.next()?.to_owned(),
-            options: filesystem.nth(1)?.split(',').map(str::to_owned).collect(),
-        })
-    }
 }

@@ -8,8 +8,9 @@ use tempfile::TempDir;
 
 use super::finding::{Finding, Status};
 use super::host::Host;
-use super::place::{Mount, Place};
+use super::place::Place;
 use super::{filesystem, io};
+use crate::machine::Mount;
 
 fn host(files: &[(&str, &str)]) -> (Host, TempDir) {
     let root = tempfile::tempdir().unwrap();
@@ -65,7 +66,7 @@ fn judged(mounted: &str, change: fn(&mut Place)) -> Finding {
     let mut place = Place {
         path: path.into(),
         is_folder: true,
-        mount: Mount::holding(&host, path),
+        mount: Mount::holding(&host.root, path),
         writable: Ok(()),
         free_bytes: Some(1 << 40),
         has_direct_io: Some(true),

@@ -1,6 +1,5 @@
 //! The profile of a real machine.
 
-use std::fs;
 use std::path::Path;
 
 use nearpage_numa::{DriveLocation, Topology};
@@ -8,19 +7,17 @@ use nearpage_profiles::Profile;
 
 use super::planning;
 use crate::failure::{Failure, Result};
+use crate::machine;
 
-pub(super) fn this_machine() -> Result<Profile> {
-    let root = Path::new("/");
-    let topology = Topology::detect().map_err(|error| Failure::Run(error.to_string()))?;
-    let mut profile = finish(topology, DriveLocation::from_sysfs(root), "sysfs")?;
-    profile.set_description(cpu_model(root).unwrap_or_default());
-    Ok(profile)
-}
-
-pub(super) fn sysfs_copy(root: &Path) -> Result<Profile> {
-    let topology = Topology::from_sysfs(root).map_err(|error| Failure::Run(error.to_string()))?;
-    let mut profile = finish(topology, DriveLocation::from_sysfs(root), "a copy of sysfs")?;
-    profile.set_description(cpu_model(root).unwrap_or_default());
+/// Of this machine, or of a copy of another's `/`.
+pub(super) fn sysfs(copy: Option<&Path>) -> Result<Profile> {
+    let (root, source) = copy.map_or((Path::new("/"), "sysfs"), |it| (it, "a copy of sysfs"));
+    let mut profile = finish(
+        machine::topology(copy)?,
+        DriveLocation::from_sysfs(root),
+        source,
+    )?;
+    profile.set_description(machine::cpu_model(root).unwrap_or_default());
     Ok(profile)
 }
 
@@ -35,7 +32,7 @@ pub(super) fn lstopo_xml(path: &Path) -> Result<Profile> {
 pub(super) fn lstopo_xml(_: &Path) -> Result<Profile> {
     Err(Failure::Usage(
         "this build cannot read lstopo's XML\n  \
-         fix: install libhwloc-dev and libudev-dev, then run `cargo install --path benches --features hwloc`\n   \
+         fix: install libhwloc-dev and libudev-dev, then build or install it with `--features hwloc`\n   \
          or: pass --sysfs-root with a copy of that machine's /sys"
             .to_owned(),
     ))
@@ -50,13 +47,4 @@ fn finish(topology: Topology, drives: Vec<DriveLocation>, source: &str) -> Resul
         profile.set(setting);
     }
     Ok(profile)
-}
-
-fn cpu_model(root: &Path) -> Option<String> {
-    let cpuinfo = fs::read(root.join("proc/cpuinfo")).ok()?;
-    String::from_utf8_lossy(&cpuinfo).lines().find_map(|line| {
-        let (key, value) = line.split_once(':')?;
-        // The second is what POWER calls it.
-        matches!(key.trim(), "model name" | "cpu").then(|| value.trim().to_owned())
-    })
 }

@@ -2,13 +2,13 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use nearpage::Topology;
 use nearpage_profiles::builtin_names;
 use serde::Serialize;
 
 use super::shown::Summary;
 use super::{Choice, confine};
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
+use crate::machine;
 use crate::terminal::output::table;
 use crate::terminal::units::format_size;
 
@@ -28,7 +28,7 @@ struct Entry {
 
 impl List {
     pub fn new() -> Result<Self> {
-        let host = Topology::detect().map_err(|error| Failure::Run(error.to_string()))?;
+        let host = machine::topology(None)?;
         let entry = |name| {
             let choice = Choice::load(name)?;
             let why_not = confine(&choice, &host).err();

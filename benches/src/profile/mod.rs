@@ -12,7 +12,6 @@ mod tests;
 use std::path::PathBuf;
 
 use clap::Args;
-
 use nearpage::{Fill, Placement, Topology};
 use nearpage_numa::format_list;
 use nearpage_profiles::{Profile, Setting};
@@ -97,11 +96,10 @@ impl ShowProfile {
             return print(&List::new()?, self.json);
         }
         let choice = self.profile.as_deref().map(Choice::load).transpose()?;
-        let mut profile = match (&choice, &self.sysfs_root, &self.xml) {
-            (Some(choice), ..) => choice.profile.clone(),
-            (_, Some(root), _) => capture::sysfs_copy(root)?,
-            (.., Some(path)) => capture::lstopo_xml(path)?,
-            _ => capture::this_machine()?,
+        let mut profile = match (&choice, &self.xml) {
+            (Some(choice), _) => choice.profile.clone(),
+            (None, Some(path)) => capture::lstopo_xml(path)?,
+            (None, None) => capture::sysfs(self.sysfs_root.as_deref())?,
         };
         self.overrides.apply(&mut profile);
         print(&Shown::of(&profile)?, self.json)?;

@@ -170,6 +170,19 @@ impl Source {
     }
 }
 
+/// Why the figures of these sources say little of a real machine, if that is so.
+pub(super) fn disclaimer<'a>(sources: impl Iterator<Item = &'a Source>) -> Option<String> {
+    let manifests: Vec<_> = sources.map(|source| &source.manifest).collect();
+    let any = |holds: fn(&Manifest) -> bool| manifests.iter().any(|it| holds(it));
+    let reasons = [
+        any(|it| it.environment.is_emulated).then_some("Emulated hardware."),
+        any(|it| it.is_smoke).then_some("Smoke test."),
+        any(|it| it.binary.is_debug).then_some("Debug build."),
+    ];
+    let reasons: Vec<_> = reasons.into_iter().flatten().collect();
+    (!reasons.is_empty()).then(|| reasons.join(" "))
+}
+
 fn slot(run: &Run) -> (usize, u32) {
     (run.cell, run.round)
 }

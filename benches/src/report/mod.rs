@@ -80,7 +80,7 @@ impl MakeReport {
             sections.push(section);
         }
 
-        let figures = figures::of_all(&sections);
+        let figures = figures::of_all(&sections, &overview::FILES);
         let all_figures = figures.iter().flat_map(|figures| &figures.all);
         let svg = |figure: &figures::Figure| (figure.file.clone(), figure.chart.draw(page::WIDE));
         let mut files: Vec<_> = all_figures.map(svg).collect();

@@ -9,9 +9,8 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use sha2::{Digest, Sha256};
-
 use crate::failure::{Failure, Result};
+use crate::results::digest;
 
 const LEDGER: &str = ".nearpage-report.json";
 
@@ -75,11 +74,7 @@ pub(super) fn write(folder: &Path, files: &[(String, String)]) -> Result<()> {
 }
 
 fn entry(name: &str, bytes: &[u8]) -> (String, String) {
-    let digits = Sha256::digest(bytes).into_iter();
-    (
-        name.to_owned(),
-        digits.map(|byte| format!("{byte:02x}")).collect(),
-    )
+    (name.to_owned(), digest(bytes))
 }
 
 fn replace(folder: &Path, name: &str, text: &str) -> io::Result<()> {

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::chart::{Forest, Grove, Tree};
 use super::figures::bars;
+use super::gather::disclaimer;
 use super::metric::{Direction, Unit, confidence};
 use super::section::{Row, Section};
 use super::statistics::Interval;
@@ -23,7 +24,7 @@ pub(super) struct Overview {
     /// The baselines that have no runs, and so make a comparison absent or easier to win.
     absent: Vec<String>,
     #[serde(skip)]
-    warnings: Vec<&'static str>,
+    disclaimer: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -52,24 +53,10 @@ impl Overview {
             let cells: Vec<_> = lost.map(|row| name(section, row, |_, _| true)).collect();
             (!cells.is_empty()).then(|| format!("{} ({})", section.title, some_of(&cells, "; ")))
         });
-        let manifests = || {
-            sections
-                .iter()
-                .flat_map(|it| &it.sources)
-                .map(|it| &it.manifest)
-        };
-        let warnings = [
-            (
-                manifests().any(|it| it.environment.is_emulated),
-                "Emulated hardware.",
-            ),
-            (manifests().any(|it| it.is_smoke), "Smoke test."),
-            (manifests().any(|it| it.binary.is_debug), "Debug build."),
-        ];
         (sections.len() > 1 && !comparisons.is_empty()).then(|| Self {
             comparisons,
             absent: absent.collect(),
-            warnings: warnings.iter().filter(|it| it.0).map(|it| it.1).collect(),
+            disclaimer: disclaimer(sections.iter().flat_map(|it| &it.sources)),
         })
     }
 
@@ -120,7 +107,7 @@ impl Overview {
                 some_of(&self.absent, ", ")
             ));
         }
-        notes.extend((!self.warnings.is_empty()).then(|| self.warnings.join(" ")));
+        notes.extend(self.disclaimer.clone());
         Forest {
             title: title.to_owned(),
             groves: shown

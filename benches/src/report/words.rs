@@ -1,5 +1,7 @@
 //! Other people's text, made fit for each place where it is shown.
 
+use crate::terminal::text::no_formula;
+
 const LONGEST_SLUG: usize = 48;
 
 /// Spells out what would drive a terminal, reverse the text around it, or make XML invalid.
@@ -29,11 +31,7 @@ pub(super) fn html(text: &str) -> String {
 
 /// For a cell of a CSV file, which a spreadsheet must not take for a formula.
 pub(super) fn spreadsheet(text: &str) -> String {
-    let text = plain(text);
-    match text.trim_start().starts_with(['=', '+', '-', '@']) {
-        true => format!("'{text}"),
-        false => text,
-    }
+    no_formula(plain(text))
 }
 
 /// Running text, whose line breaks mean nothing.

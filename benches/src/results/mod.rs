@@ -3,6 +3,7 @@
 //! `manifest.json` holds the plan, and `runs.jsonl` a line for each finished run. Those two are the
 //! truth. The CSV files are derived from them, for people and their own tools.
 
+mod digest;
 mod manifest;
 mod metrics;
 pub(crate) mod places;
@@ -14,6 +15,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+pub(crate) use self::digest::{digest, digest_file};
 pub(crate) use self::manifest::{
     Axis, Binary, Cell, Environment, FORMAT, Labels, Manifest, Mode, Shard, Slot,
 };

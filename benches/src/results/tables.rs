@@ -129,10 +129,5 @@ fn field(value: &Value) -> String {
 
 /// One line, which no spreadsheet takes for a formula.
 fn as_text(text: &str) -> String {
-    const FORMULA: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
-    let line = text::one_line(text);
-    match line.trim_start().starts_with(FORMULA) {
-        true => format!("'{line}"),
-        false => line,
-    }
+    text::no_formula(text::one_line(text))
 }

@@ -9,7 +9,6 @@ mod file;
 mod listing;
 mod plan;
 mod run;
-mod scrub;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -19,7 +18,7 @@ use std::time::Duration;
 use clap::Args;
 
 use self::file::setting::{PATH, Setting, Settings};
-use self::file::{File, MAX_ROUNDS, Origin, Source, positive_duration, suggest};
+use self::file::{File, MAX_ROUNDS, Origin, Source, positive_duration};
 use self::listing::{List, Texts};
 use self::plan::preview::Preview;
 use self::plan::{Host, Plan, Wishes};
@@ -27,7 +26,7 @@ use self::run::Consent;
 use crate::failure::{Failure, Result};
 use crate::results::{SWEEP_FILE, Shard};
 use crate::terminal::output::print;
-use crate::terminal::text;
+use crate::terminal::text::{self, suggest};
 
 const LOOK: &str = "Looking without running";
 const DATA: &str = "Data";

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use nearpage::{Backing, Driver, Fill, Placement, Polling, Strategy};
 
@@ -55,6 +56,12 @@ where
 pub(crate) fn named<T: Copy + Display>(values: &[T], name: &str) -> Option<T> {
     let is_named = |value: &T| value.to_string().eq_ignore_ascii_case(name);
     values.iter().copied().find(is_named)
+}
+
+/// A value as the command line spells it.
+pub(crate) fn name_of(value: impl ValueEnum) -> String {
+    let value = value.to_possible_value().expect("no variant is skipped");
+    value.get_name().to_owned()
 }
 
 pub(crate) fn between<T: TryFrom<u64>>(least: u64, most: u64) -> RangedU64ValueParser<T> {

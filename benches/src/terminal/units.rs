@@ -56,6 +56,20 @@ pub(crate) fn format_size(bytes: u64) -> String {
     format!("{} {}", number.trim_end_matches(".0"), SIZE_UNITS[power])
 }
 
+/// A time, as exactly as a person would say it.
+pub(crate) fn format_seconds(seconds: f64) -> String {
+    let (whole, minutes) = (seconds.round() as u64, (seconds / 60.0).round() as u64);
+    match whole {
+        ..10 => format!(
+            "{} s",
+            format!("{:.1}", seconds.abs()).trim_end_matches(".0")
+        ),
+        10..120 => format!("{whole} s"),
+        _ if minutes < 120 => format!("{minutes} min"),
+        _ => format!("{} h {} min", minutes / 60, minutes % 60),
+    }
+}
+
 /// The digits on both sides of a decimal point, kept as text because floats round large sizes.
 struct Decimal<'a> {
     whole: &'a str,

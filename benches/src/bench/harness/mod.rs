@@ -24,7 +24,6 @@ use std::time::Duration;
 
 pub(crate) use self::counters::Counters;
 use self::crew::{Crew, Lookout};
-
 pub use self::lane::Share;
 pub(crate) use self::lane::{Lane, Operation, Outcome, Task};
 pub(crate) use self::measurement::{Audit, Latency, Measurement, Pace, Replayed, Sums};

@@ -58,7 +58,6 @@ impl FromStr for Warmup {
 
 /// How the pool gets its pages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-
 pub(crate) enum Start {
     /// As the workload prepares it, off the clock.
     #[default]

@@ -9,7 +9,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-
 use nearpage::{Backing, Driver, Fill, Placement, Polling, Strategy};
 
 pub(crate) use self::engine::DEFAULT_POOL_BYTES;

@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 
 use clap::ValueEnum;
 
+use crate::terminal::arguments::name_of;
+
 /// The workloads by name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Kind {
@@ -37,8 +39,7 @@ pub(crate) enum Kind {
 
 impl Display for Kind {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value = self.to_possible_value().expect("no variant is skipped");
-        formatter.write_str(value.get_name())
+        formatter.write_str(&name_of(*self))
     }
 }
 
@@ -61,7 +62,6 @@ pub(crate) enum StoreName {
 
 impl Display for StoreName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value = self.to_possible_value().expect("no variant is skipped");
-        formatter.write_str(value.get_name())
+        formatter.write_str(&name_of(*self))
     }
 }

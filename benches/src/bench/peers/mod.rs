@@ -8,7 +8,6 @@ mod key_value;
 mod postgres;
 
 use std::env;
-
 use std::path::PathBuf;
 
 use rustix::fs::{Access, access};

@@ -142,7 +142,6 @@ impl Granted {
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Settings {
     pub paths: Vec<String>,
-
     pub pool_bytes: u64,
     pub memory_limit_bytes: Option<u64>,
     pub page_size_bytes: u64,
@@ -185,7 +184,6 @@ impl Settings {
         let paths = volume.paths.iter().map(|path| path.display().to_string());
         Self {
             paths: paths.chain(parameters.store_path.clone()).collect(),
-
             pool_bytes: volume.pool_bytes,
             memory_limit_bytes: volume.memory_limit_bytes,
             page_size_bytes: engine.page_size() as u64,

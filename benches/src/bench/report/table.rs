@@ -2,11 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use clap::ValueEnum;
 use indicatif::HumanCount;
 
 use super::rows::{hit_ratio, measurement_rows, time};
 use super::{Device, EXTERNAL, Granted, RunReport, Settings, TourReport};
+use crate::terminal::arguments::name_of;
 use crate::terminal::output::{Row, table, write_rows};
 use crate::terminal::text::counted;
 use crate::terminal::units::format_size;
@@ -103,11 +103,6 @@ fn describe(workload: &str, settings: &Settings) -> String {
         (settings.checkpoints).then(|| "amid checkpoints".to_owned()),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-}
-
-fn name_of(value: impl ValueEnum) -> String {
-    let value = value.to_possible_value().expect("no variant is skipped");
-    value.get_name().to_owned()
 }
 
 fn pool(settings: &Settings, granted: &Granted) -> String {

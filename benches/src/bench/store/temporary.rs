@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::bench::volume::temporary_file;
 use crate::failure::{Failure, Result};
-use crate::interrupt::RemoveOnExit;
+use crate::interrupt::{self, RemoveOnExit};
 use crate::terminal::text;
 
 /// An empty file or folder in the current folder, which goes when this does.
@@ -38,7 +38,7 @@ impl Temporary {
 impl Drop for Temporary {
     fn drop(&mut self) {
         let path = &self.path;
-        if let Err(error) = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path))
+        if let Err(error) = interrupt::remove(path)
             && path.exists()
         {
             text::tell("warning", format!("cannot remove {path:?}: {error}"));

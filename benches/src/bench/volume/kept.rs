@@ -7,7 +7,6 @@ use nearpage::Relation;
 
 use super::{Durability, Volume};
 use crate::failure::Result;
-
 use crate::interrupt;
 
 #[derive(Debug)]

@@ -19,7 +19,6 @@ use self::limit::Limit;
 pub(crate) use self::settings::VolumeSettings;
 use crate::failure::{Failure, Result};
 use crate::interrupt::RemoveOnExit;
-
 use crate::machine;
 use crate::machine::meter::Meter;
 use crate::terminal::units::format_size;
@@ -188,7 +187,7 @@ impl Volume {
     pub fn ensure_room(&self, more_pages: u64) -> Result<()> {
         let page_bytes = self.engine().page_size() as u64;
         let (room, place) = if self.paths.is_empty() {
-            (machine::available_memory_bytes(), "memory")
+            (nearpage_numa::available_memory_bytes(), "memory")
         } else {
             let used: u64 = self.engine().relations().iter().map(Relation::pages).sum();
             let devices = self.engine().granted().devices;

@@ -1,8 +1,10 @@
 //! The engine's options, with their defaults filled in.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use nearpage::{Backing, Builder, Driver, Engine, Fill, Placement, Polling};
+use nearpage::{Backing, Builder, Driver, Engine, Fill, MemoryStorage, Placement, Polling};
+use nearpage_iodriver::Storage;
 
 use crate::failure::{Failure, Result};
 
@@ -84,6 +86,16 @@ impl VolumeSettings {
             )));
         }
         Ok(())
+    }
+
+    /// Has the engine judge the sizes and counts. It does that first, and then stops at the lock.
+    pub fn check_with_engine(&self) -> Result<()> {
+        let storage = MemoryStorage::new(2);
+        storage.lock().map_err(nearpage::Error::from)?;
+        match self.builder(1).storage(Arc::new(storage)).open() {
+            Err(error @ nearpage::Error::InvalidSetting { .. }) => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     /// Everything but the devices and their driver.

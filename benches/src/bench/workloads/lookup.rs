@@ -14,6 +14,8 @@ use crate::failure::Result;
 /// As many as fit in the default pool.
 const DEFAULT_RECORDS: u64 = 500_000;
 const VALUE_BYTES: usize = 120;
+/// About what a key and its value take in the tree.
+pub(crate) const KEY_BYTES: u64 = 140;
 
 type Key = [u8; 8];
 

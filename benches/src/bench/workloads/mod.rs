@@ -8,7 +8,6 @@ mod cell;
 mod copy;
 mod dataset;
 mod drop;
-
 mod lookup;
 mod pattern;
 mod pgbench;
@@ -26,14 +25,13 @@ use std::mem;
 use std::time::Duration;
 
 use self::drop::Cut;
+pub(crate) use self::lookup::KEY_BYTES;
 use self::random::{Access, RandomRecipe};
-use super::options::{Kind, Options, Parameters};
-
 use super::harness::{Measurement, Plan, Start, Warmup};
-use crate::failure::{Failure, Result};
-
+use super::options::{Kind, Options, Parameters};
 use super::store::{Store, Tree};
 use super::volume::Volume;
+use crate::failure::{Failure, Result};
 
 pub(crate) const DEFAULT_DATA_BYTES: u64 = 512 << 20;
 

@@ -5,8 +5,8 @@ mod panel;
 
 use self::panel::Panel;
 use super::chart::{Chart, Mark, Series};
+use super::gather::disclaimer;
 use super::metric::{Unit, confidence};
-use super::overview;
 use super::section::{Row, Sample, Section};
 use super::statistics::Interval;
 use super::words::{distinct, slug, unique};
@@ -37,8 +37,11 @@ pub(super) struct Figures {
     pub note: Option<String>,
 }
 
-pub(super) fn of_all(sections: &[Section]) -> Vec<Figures> {
-    let mut names: Vec<String> = overview::FILES.map(|it| it.replace(".svg", "")).into();
+pub(super) fn of_all(sections: &[Section], taken_files: &[&str]) -> Vec<Figures> {
+    let mut names: Vec<String> = taken_files
+        .iter()
+        .map(|it| it.replace(".svg", ""))
+        .collect();
     let of_section = |section: &Section| {
         let panels = Panel::all(section);
         let groups: Vec<_> = panels.iter().flat_map(Panel::groups).collect();
@@ -190,16 +193,8 @@ fn caveats(section: &Section, panel: &Panel<'_>) -> Vec<String> {
     let absent = absent.into_iter().filter(|(_, cells)| !cells.is_empty());
     notes.extend(absent.map(|(what, cells)| format!("{what}: {cells}.")));
 
-    let manifests = || panel.rows().map(|it| &section.sources[it.source].manifest);
-    let warnings = [
-        (
-            manifests().any(|it| it.environment.is_emulated),
-            "Emulated hardware.",
-        ),
-        (manifests().any(|it| it.is_smoke), "Smoke test."),
-        (manifests().any(|it| it.binary.is_debug), "Debug build."),
-    ];
-    let warnings: Vec<_> = warnings.iter().filter(|it| it.0).map(|it| it.1).collect();
-    notes.extend((!warnings.is_empty()).then(|| warnings.join(" ")));
+    notes.extend(disclaimer(
+        panel.rows().map(|it| &section.sources[it.source]),
+    ));
     notes
 }

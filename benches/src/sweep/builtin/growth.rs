@@ -2,7 +2,8 @@
 //! the same time for each unit of it.
 
 use super::File;
-use super::size::{KEY_BYTES, Size, quoted};
+use super::size::{Size, quoted};
+use crate::bench::KEY_BYTES;
 
 pub(super) fn all(size: &Size) -> Vec<File> {
     let sweep = |name, title, what: &str, metric, base: String, axis: String| {

@@ -2,12 +2,10 @@
 
 use super::File;
 use super::size::{Size, ladder, quoted};
-
-/// What a key of `lookup` takes in the tree.
-const RECORD_BYTES: u64 = 140;
+use crate::bench::KEY_BYTES;
 
 fn records_in(mib: u64) -> u64 {
-    (mib << 20) / RECORD_BYTES
+    (mib << 20) / KEY_BYTES
 }
 
 pub(super) fn scaling(size: &Size) -> Vec<File> {

@@ -12,8 +12,8 @@ mod size;
 use nearpage::Topology;
 
 use self::size::Size;
-use super::file::suggest;
 use crate::failure::{Failure, Result};
+use crate::terminal::text::suggest;
 
 /// Each built-in sweep, and what it shows.
 pub(crate) const NAMES: &[(&str, &str)] = &[

@@ -2,7 +2,8 @@
 //! is fair.
 
 use super::File;
-use super::size::{KEY_BYTES, Size, quoted};
+use super::size::{Size, quoted};
+use crate::bench::KEY_BYTES;
 
 /// Operations in flight, wherever there are many.
 const IN_FLIGHT: u64 = 64;

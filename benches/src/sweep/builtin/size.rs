@@ -11,8 +11,6 @@ use super::File;
 const ASSUMED_MEMORY_MIB: u64 = 4096;
 /// What a unit of pgbench's scale takes, in heap and index.
 const SCALE_KIB: u64 = 12_400;
-/// What a key of `lookup` takes in its tree.
-pub(super) const KEY_BYTES: u64 = 140;
 
 /// The part of a machine that the process may use.
 #[derive(Debug)]

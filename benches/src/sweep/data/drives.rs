@@ -5,19 +5,16 @@
 //! The exception is a volume without any relation, while the sweep has runs to go.
 
 use std::collections::HashSet;
-use std::fs;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 
 use nearpage::{Backing, Builder, Driver, Engine};
 use nearpage_iodriver::Blocking;
 
 use super::Lease;
-use super::places::is_on_drives;
 use crate::bench::volume::OWN_PREFIX;
 use crate::failure::{Failure, Result};
+use crate::sweep::plan::places::is_on_drives;
 use crate::sweep::plan::{Cell, Plan};
-use crate::terminal::units::format_size;
 
 /// The labels and roots of a device. Without them it holds no volume.
 const HEADER_BYTES: usize = 64 << 10;
@@ -165,24 +162,4 @@ impl Drives {
             None => Ok(()),
         }
     }
-}
-
-/// Why the data cannot fit, for drives whose size the kernel tells.
-pub(super) fn lack_of_room(cell: &Cell) -> Option<String> {
-    let size = |place: &String| {
-        let device = fs::metadata(place)
-            .ok()
-            .filter(|it| it.file_type().is_block_device())?;
-        let (major, minor) = (
-            rustix::fs::major(device.rdev()),
-            rustix::fs::minor(device.rdev()),
-        );
-        let sectors = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/size")).ok()?;
-        Some(sectors.trim().parse::<u64>().ok()? * 512)
-    };
-    let room = cell.places.iter().map(size).sum::<Option<u64>>()?;
-    (room < cell.needs.data_bytes).then(|| {
-        let (wanted, room) = (format_size(cell.needs.data_bytes), format_size(room));
-        format!("the data needs about {wanted}, and the drives hold {room}")
-    })
 }

@@ -1,16 +1,15 @@
 //! Volumes of files, in a subfolder of the sweep's own in each folder.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Lease;
-use super::places::{folders, is_on_drives};
 use crate::failure::{Failure, Result};
-use crate::interrupt;
+use crate::sweep::plan::places::{folders, is_on_drives};
 use crate::sweep::plan::{Cell, Plan};
+use crate::{interrupt, machine};
 
 #[derive(Debug)]
 pub(super) struct Folders {
@@ -77,7 +76,9 @@ impl Folders {
             .data_bytes
             .saturating_mul(2)
             .saturating_add(256 << 20);
-        while !self.volumes.is_empty() && free_bytes(&folders).is_some_and(|free| free < ample) {
+        while !self.volumes.is_empty()
+            && machine::free_bytes_under(&folders).is_some_and(|free| free < ample)
+        {
             self.remove(0)?;
         }
         if !cell.needs.uses_engine {
@@ -120,18 +121,4 @@ fn removed(path: &Path, outcome: io::Result<()>) -> Result<()> {
         ))),
         _ => Ok(()),
     }
-}
-
-/// The free space under these folders, which need not exist yet. `None` if one does not tell.
-pub(super) fn free_bytes(folders: &[PathBuf]) -> Option<u64> {
-    let mut by_filesystem = HashMap::new();
-    for folder in folders {
-        let existing = folder.ancestors().find(|it| it.exists())?;
-        let space = rustix::fs::statvfs(existing)
-            .ok()
-            .filter(|it| it.f_blocks > 0)?;
-        let bytes = space.f_bavail.saturating_mul(space.f_frsize);
-        by_filesystem.insert(fs::metadata(existing).ok()?.dev(), bytes);
-    }
-    Some(by_filesystem.into_values().fold(0, u64::saturating_add))
 }

@@ -6,13 +6,12 @@
 
 mod drives;
 mod folders;
-mod places;
 
 use std::path::{Path, PathBuf};
 
 use self::drives::Drives;
 use self::folders::Folders;
-pub(super) use self::places::{describe, first_folder, is_on_drives, is_pci_address, obstacle};
+use super::plan::places::is_on_drives;
 use super::plan::{Cell, Plan};
 use crate::failure::Result;
 use crate::terminal::text;

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use self::setting::{BENCH, Setting, Settings};
-pub(super) use self::source::{Origin, Source, suggest};
+pub(super) use self::source::{Origin, Source};
 use self::table::Entry;
 pub(super) use self::table::positive_duration;
 use crate::failure::{Failure, Result};

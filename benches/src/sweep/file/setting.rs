@@ -9,12 +9,12 @@ use std::{env, fs};
 
 use clap::{Arg, Args, Command, FromArgMatches, ValueEnum};
 
-use super::source::{Origin, suggest};
+use super::source::Origin;
 use crate::bench::options::{Kind, Options};
 use crate::failure::Result;
 use crate::profile::Choice;
-use crate::sweep::data::is_pci_address;
 use crate::terminal::arguments::mistake;
+use crate::terminal::text::suggest;
 
 /// The key that names the workload.
 pub(in crate::sweep) const BENCH: &str = "bench";
@@ -126,6 +126,13 @@ impl Setting {
     pub fn value(&self) -> &str {
         &self.values[0]
     }
+}
+
+/// Whether it reads as `0000:01:00.0` or `01:00.0`, with or without a namespace such as `/2`.
+pub(in crate::sweep) fn is_pci_address(place: &str) -> bool {
+    let address = place.split('/').next().unwrap_or_default();
+    let is_part = |it: char| it.is_ascii_hexdigit() || it == ':' || it == '.';
+    address.contains(':') && address.contains('.') && address.chars().all(is_part)
 }
 
 /// The options of `bench`, and the key for its workload.

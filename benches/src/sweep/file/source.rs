@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::failure::{Failure, Result};
-use crate::terminal::text;
+use crate::terminal::text::{self, suggest};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -88,32 +88,4 @@ impl Origin {
             suggest(word, valid)
         ))
     }
-}
-
-/// The nearest of the valid names, and the others if they are few.
-pub(in crate::sweep) fn suggest<S: AsRef<str>>(word: &str, valid: &[S]) -> String {
-    const MOST_LISTED: usize = 16;
-    let names: Vec<&str> = valid.iter().map(AsRef::as_ref).collect();
-    // No valid name is so long that the rest of a word could matter.
-    let word: String = word.to_lowercase().chars().take(200).collect();
-    let likeness = |name: &str| {
-        let name = name.to_lowercase();
-        strsim::jaro_winkler(&word, &name) + strsim::normalized_damerau_levenshtein(&word, &name)
-    };
-    let nearest = (names.iter().rev()).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let Some(nearest) = nearest else {
-        return "remove it".to_owned();
-    };
-    // One slip of the hand can be as near to a second name.
-    let is_one_off =
-        |name: &&&str| *name != nearest && strsim::damerau_levenshtein(&word, name) == 1;
-    let second = names
-        .iter()
-        .find(is_one_off)
-        .map(|name| format!(" or {name:?}"));
-    let all = (2..=MOST_LISTED)
-        .contains(&names.len())
-        .then(|| format!(", of {}", names.join(", ")));
-    let (second, all) = (second.unwrap_or_default(), all.unwrap_or_default());
-    text::one_line(&format!("the nearest is {nearest:?}{second}{all}"))
 }

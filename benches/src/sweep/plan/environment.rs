@@ -1,15 +1,13 @@
 //! What a manifest says of the binary and the machine.
 
-use std::fmt::Write;
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
 use std::path::Path;
 
 use nearpage::Topology;
-use sha2::{Digest, Sha256};
 
-use crate::failure::{Failure, Result};
-use crate::results::{Binary, Environment};
+use crate::failure::Result;
+use crate::machine::{self, Mount};
+use crate::results::{Binary, Environment, digest_file};
 
 /// The file that this process was started from, even if it has been replaced or removed since.
 pub(in crate::sweep) const OWN_BINARY: &str = "/proc/self/exe";
@@ -30,7 +28,6 @@ pub(super) fn environment(topology: &Topology, data: Option<&Path>) -> Environme
         let mut pairs = cpuinfo.lines().filter_map(|line| line.split_once(':'));
         pairs.find_map(|(key, value)| (key.trim() == name).then(|| value.trim().to_owned()))
     };
-    let cpu_model = field("model name");
     let vendor = read("/sys/class/dmi/id/sys_vendor").unwrap_or_default();
     let has_hypervisor =
         field("flags").is_some_and(|all| all.split(' ').any(|it| it == "hypervisor"));
@@ -43,7 +40,7 @@ pub(super) fn environment(topology: &Topology, data: Option<&Path>) -> Environme
         ))
     });
     Environment {
-        cpu_model,
+        cpu_model: machine::cpu_model(Path::new("/")),
         sockets: topology.sockets(),
         cores: topology.cores(),
         cpus: topology.cpus().len(),
@@ -75,48 +72,13 @@ fn is_tcg() -> bool {
 }
 
 pub(super) fn transparent_hugepages() -> Option<String> {
-    let modes = read("/sys/kernel/mm/transparent_hugepage/enabled")?;
-    Some(modes.split_once('[')?.1.split_once(']')?.0.to_owned())
+    machine::chosen_mode(&read("/sys/kernel/mm/transparent_hugepage/enabled")?)
 }
 
-/// The type of the last mount that is nearest above a folder.
 fn filesystem(folder: &Path) -> Option<String> {
-    let (folder, mounts) = (folder.canonicalize().ok()?, read("/proc/self/mounts")?);
-    let above = mounts.lines().filter_map(|line| {
-        let mut fields = line.split(' ').skip(1);
-        let (point, kind) = (fields.next()?.replace("\\040", " "), fields.next()?);
-        folder.starts_with(&point).then_some((point.len(), kind))
-    });
-    above
-        .max_by_key(|&(length, _)| length)
-        .map(|(_, kind)| kind.to_owned())
+    Some(Mount::holding(Path::new("/"), &folder.canonicalize().ok()?)?.kind)
 }
 
 fn read(path: &str) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
-}
-
-pub(in crate::sweep) fn digest(bytes: impl AsRef<[u8]>) -> String {
-    hex(&Sha256::digest(bytes))
-}
-
-pub(super) fn digest_file(path: &Path) -> Result<String> {
-    let digest = || -> io::Result<_> {
-        let (mut file, mut hasher, mut buffer) =
-            (File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
-        loop {
-            match file.read(&mut buffer)? {
-                0 => return Ok(hex(&hasher.finalize())),
-                length => hasher.update(&buffer[..length]),
-            }
-        }
-    };
-    digest().map_err(|error| Failure::Run(format!("cannot read {path:?}: {error}")))
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
 }

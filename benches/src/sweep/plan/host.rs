@@ -5,7 +5,8 @@ use std::fs;
 use nearpage::{Backing, Driver, Placement, Polling, Topology};
 
 use super::Cell;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
+use crate::machine;
 use crate::profile::{Choice, confine};
 use crate::terminal::units::format_size;
 
@@ -26,7 +27,7 @@ impl Host {
                 (topology, bytes)
             }
             None => (
-                Topology::detect().map_err(|error| Failure::Run(error.to_string()))?,
+                machine::topology(None)?,
                 nearpage_numa::available_memory_bytes(),
             ),
         };

@@ -5,8 +5,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::ValueEnum;
-use nearpage::{Engine, MemoryStorage};
-use nearpage_iodriver::Storage;
 
 use super::Cell;
 use super::needs::{Needs, Work};
@@ -230,33 +228,9 @@ impl Maker {
             self.replays.insert(key, work.clone());
         }
         if work.uses_engine {
-            check_with_engine(&volume)?;
+            volume.check_with_engine()?;
         }
         Ok((work, volume))
-    }
-}
-
-/// Has the engine judge the settings. It does that first, and then stops at the lock.
-fn check_with_engine(volume: &VolumeSettings) -> Result<()> {
-    let storage = MemoryStorage::new(1);
-    storage.lock().map_err(nearpage::Error::from)?;
-    let mut builder = Engine::builder().storage(Arc::new(storage));
-    builder = builder.pool_size(volume.pool_bytes);
-    builder = volume
-        .page_bytes
-        .into_iter()
-        .fold(builder, |it, bytes| it.page_size(bytes as usize));
-    builder = volume
-        .extent_bytes
-        .into_iter()
-        .fold(builder, |it, bytes| it.extent_size(bytes));
-    builder = volume
-        .log_bytes
-        .into_iter()
-        .fold(builder, |it, bytes| it.log_size(bytes));
-    match builder.open() {
-        Err(error @ nearpage::Error::InvalidSetting { .. }) => Err(error.into()),
-        _ => Ok(()),
     }
 }
 

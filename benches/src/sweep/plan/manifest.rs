@@ -4,12 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::SystemTime;
 
-use super::environment::{self, digest, digest_file};
-use super::{Host, Plan};
+use super::{Host, Plan, Scrubber, environment, places};
 use crate::failure::Result;
-use crate::results::{self, Binary, FORMAT, Manifest};
-use crate::sweep::data;
-use crate::sweep::scrub::Scrubber;
+use crate::results::{self, Binary, FORMAT, Manifest, digest, digest_file};
 
 impl Plan {
     /// The manifest of a sweep that starts now in `out`.
@@ -50,7 +47,7 @@ impl Plan {
         let folder = self
             .running()
             .next()
-            .and_then(|cell| data::first_folder(cell, out));
+            .and_then(|cell| places::first_folder(cell, out));
         let mut manifest = Manifest {
             format: FORMAT,
             id: digest(format!("{now:?} {} {out:?}", std::process::id()))[..16].to_owned(),
@@ -66,7 +63,7 @@ impl Plan {
             shard: self.wishes.shard,
             plan_hash: digest(plan.to_string()),
             inputs,
-            paths: data::describe(&self.cells),
+            paths: places::describe(&self.cells),
             binary: binary.clone(),
             started: humantime::format_rfc3339_seconds(now).to_string(),
             environment: environment::environment(&host.topology, folder.as_deref()),

@@ -6,8 +6,10 @@ mod host;
 mod maker;
 mod manifest;
 mod needs;
+pub(super) mod places;
 pub(super) mod preview;
 mod schedule;
+mod scrub;
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
@@ -17,11 +19,12 @@ pub(super) use self::cell::Cell;
 pub(super) use self::host::Host;
 use self::maker::Maker;
 use self::schedule::WHOLE;
-use super::data;
+pub(super) use self::scrub::Scrubber;
 use super::file::{File, MAX_ROUNDS};
 use crate::failure::{Failure, Result};
 use crate::results::{Shard, Slot};
 use crate::terminal::text::counted;
+use crate::terminal::units::format_seconds;
 
 const MAX_RUNS: usize = 100_000;
 /// A run is taken to hang after this long plus so many times its estimate.
@@ -74,7 +77,7 @@ impl Plan {
         let mut skipped = Vec::new();
         for cell in &cells {
             let of_places = match host.is_here() {
-                true => data::obstacle(cell, out)?,
+                true => places::obstacle(cell, out)?,
                 false => None,
             };
             skipped.push(host.admits(cell).err().or(of_places));
@@ -189,7 +192,7 @@ impl Plan {
     }
 
     fn takes_turns_on_drives(&self) -> bool {
-        let on_drives = self.running().filter(|cell| data::is_on_drives(cell));
+        let on_drives = self.running().filter(|cell| places::is_on_drives(cell));
         on_drives
             .map(|cell| &cell.dataset)
             .collect::<HashSet<_>>()
@@ -233,7 +236,7 @@ pub(super) fn fit_budget(plans: &mut [Plan], budget: Duration) -> Result<()> {
         return Err(Failure::Usage(format!(
             "one round takes at least {}, which is more than the budget\n  \
              fix: pass a larger --budget, vary fewer values, or --set a shorter duration",
-            preview::span(timed)
+            format_seconds(timed)
         )));
     }
     let loading: f64 = plans.iter().map(Plan::load_seconds).sum();

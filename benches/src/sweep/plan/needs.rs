@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use nearpage::Driver;
 
+use crate::bench::KEY_BYTES;
 use crate::bench::harness::{Plan, Start, Warmup};
 use crate::bench::options::{Kind, Parameters};
 use crate::bench::run::Run;
@@ -19,9 +20,8 @@ const READ_BYTES_PER_SECOND: f64 = 1e9;
 const MAP_BYTES_PER_SECOND: f64 = 4e9;
 const OPERATIONS_PER_SECOND: f64 = 50e3;
 
-/// What a unit of pgbench's scale, a key of `lookup` and a usual record of YCSB take in a volume.
+/// What a unit of pgbench's scale and a usual record of YCSB take in a volume.
 const SCALE_BYTES: u64 = 12 << 20;
-const KEY_BYTES: u64 = 140;
 const RECORD_BYTES: u64 = 1300;
 
 /// What `bench` makes of a workload and its options.

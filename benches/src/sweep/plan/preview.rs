@@ -8,6 +8,7 @@ use super::{Host, Plan};
 use crate::results::{Labels, Shard, Slot};
 use crate::terminal::output::table;
 use crate::terminal::text::{self, counted};
+use crate::terminal::units::format_seconds;
 
 #[derive(Debug, Serialize)]
 pub(in crate::sweep) struct Preview {
@@ -119,13 +120,13 @@ impl Display for Preview {
             out,
             "{whose}: {} in about {}.",
             counted(runs as u64, "run"),
-            span(estimated_seconds)
+            format_seconds(estimated_seconds)
         )?;
         writeln!(
             out,
             "Windows and fixed warm-ups take {}. The rest is an estimate, from assumed speeds, of\n\
              loading data, filling pools, automatic warm-ups and runs that are not timed.",
-            span(timed_seconds)
+            format_seconds(timed_seconds)
         )?;
         if self.budget_seconds.is_some() {
             writeln!(
@@ -158,7 +159,7 @@ impl Display for Sweep {
             counted(self.cells.len() as u64, "cell"),
             counted(self.rounds.into(), "round"),
             counted(self.cost.runs as u64, "run"),
-            span(self.cost.estimated_seconds),
+            format_seconds(self.cost.estimated_seconds),
         )?;
         let is_common = |it: &&String| self.cells.iter().all(|cell| cell.arguments.contains(it));
         let common = self.cells[0].arguments.iter().filter(is_common);
@@ -167,24 +168,10 @@ impl Display for Sweep {
         let rows = self.cells.iter().map(|cell| {
             let fate = match &cell.skipped {
                 Some(why) => format!("skipped: {why}"),
-                None => format!("about {}", span(cell.estimated_seconds)),
+                None => format!("about {}", format_seconds(cell.estimated_seconds)),
             };
             [cell.id.to_string(), cell.name.clone(), fate]
         });
         write!(out, "{}", table(["cell", "values", "one run"], 3, rows))
-    }
-}
-
-/// A time, as exactly as a person would say it.
-pub(in crate::sweep) fn span(seconds: f64) -> String {
-    let (whole, minutes) = (seconds.round() as u64, (seconds / 60.0).round() as u64);
-    match whole {
-        ..10 => format!(
-            "{} s",
-            format!("{:.1}", seconds.abs()).trim_end_matches(".0")
-        ),
-        10..120 => format!("{whole} s"),
-        _ if minutes < 120 => format!("{minutes} min"),
-        _ => format!("{} h {} min", minutes / 60, minutes % 60),
     }
 }

@@ -1,14 +1,12 @@
 //! One run of `bench`, in a process of its own.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
@@ -16,9 +14,10 @@ use signal_hook::low_level::signal_name;
 
 use crate::failure::{Failure, Result};
 use crate::interrupt;
+use crate::machine::captured::Captured;
 use crate::results::Status;
 use crate::sweep::plan::environment::OWN_BINARY;
-use crate::sweep::plan::preview::span;
+use crate::terminal::units::format_seconds;
 
 /// Between two looks at the run. Longer naps take less from it, and add to its wall time.
 const NAPS: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(50));
@@ -44,9 +43,6 @@ pub(super) fn bench(arguments: Vec<OsString>, timeout: Duration) -> Result<Outco
              fix: put that right, then repeat the command with --resume"
         ))
     };
-    // Unlike pipes, these never fill up, and need no thread to drain them.
-    let buffer = || io::Result::Ok(File::from(memfd_create("output", MemfdFlags::CLOEXEC)?));
-    let (stdout, stderr) = (buffer().map_err(cannot)?, buffer().map_err(cannot)?);
     let mut command = Command::new(OWN_BINARY);
     command
         .arg0("nearpage")
@@ -55,8 +51,7 @@ pub(super) fn bench(arguments: Vec<OsString>, timeout: Duration) -> Result<Outco
     command.env(interrupt::SWEEP_VARIABLE, process::id().to_string());
     // Ctrl-C is for the sweep, which then knows that the run's end is no failure.
     command.process_group(0).stdin(Stdio::null());
-    command.stdout(stdout.try_clone().map_err(cannot)?);
-    command.stderr(stderr.try_clone().map_err(cannot)?);
+    let captured = Captured::attach(&mut command).map_err(cannot)?;
 
     let started = Instant::now();
     let mut child = command.spawn().map_err(cannot)?;
@@ -73,7 +68,7 @@ pub(super) fn bench(arguments: Vec<OsString>, timeout: Duration) -> Result<Outco
             status: Status::Timeout,
             message: Some(format!(
                 "killed at its timeout of {}",
-                span(timeout.as_secs_f64())
+                format_seconds(timeout.as_secs_f64())
             )),
             report: None,
             wall,
@@ -83,11 +78,12 @@ pub(super) fn bench(arguments: Vec<OsString>, timeout: Duration) -> Result<Outco
         thread::sleep(SIGNAL_SPREAD);
         interrupt::check()?;
     }
-    let report = serde_json::from_str(&contents(stdout).map_err(cannot)?).ok();
+    let (stdout, stderr) = captured.read().map_err(cannot)?;
+    let report = serde_json::from_str(&stdout).ok();
     let is_ok = exit.success() && report.is_some();
     Ok(Outcome {
         status: if is_ok { Status::Ok } else { Status::Failed },
-        message: (!is_ok).then(|| explain(exit, &contents(stderr).unwrap_or_default())),
+        message: (!is_ok).then(|| explain(exit, &stderr)),
         report,
         wall,
     })
@@ -107,13 +103,6 @@ fn wait(
         }
         thread::sleep((started.elapsed() / 50).clamp(NAPS.0, NAPS.1));
     }
-}
-
-fn contents(mut file: File) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    file.rewind()?;
-    file.read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn explain(exit: ExitStatus, stderr: &str) -> String {

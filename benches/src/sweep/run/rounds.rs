@@ -14,11 +14,10 @@ use crate::failure::{Failure, Result};
 use crate::interrupt;
 use crate::results::{Manifest, Run, Slot, Status, Writer};
 use crate::sweep::data::Data;
-use crate::sweep::plan::preview::span;
-use crate::sweep::plan::{Cell, Plan};
-use crate::sweep::scrub::Scrubber;
+use crate::sweep::plan::{Cell, Plan, Scrubber};
 use crate::terminal::progress;
 use crate::terminal::text::{self, counted};
+use crate::terminal::units::format_seconds;
 
 pub(super) struct Rounds<'a> {
     plan: &'a mut Plan,
@@ -129,7 +128,7 @@ impl<'a> Rounds<'a> {
         );
         let bar = progress::bar("sweep", all as u64);
         bar.set_position(done as u64);
-        let left = format!("~{} left", span(self.seconds_left()));
+        let left = format!("~{} left", format_seconds(self.seconds_left()));
 
         let lease = self.data.lease(cell)?;
         let bench = |arguments: Vec<String>, timeout| {
@@ -232,8 +231,11 @@ pub(super) fn introduce(plan: &Plan, writer: &Writer) {
     let (runs, done) = (counted(pending.len() as u64, "run"), writer.runs().len());
     let line = match (pending.len(), done) {
         (0, _) => "nothing is left to run".to_owned(),
-        (_, 0) => format!("{runs}, in about {}", span(seconds)),
-        _ => format!("{runs} to go after {done}, in about {}", span(seconds)),
+        (_, 0) => format!("{runs}, in about {}", format_seconds(seconds)),
+        _ => format!(
+            "{runs} to go after {done}, in about {}",
+            format_seconds(seconds)
+        ),
     };
     text::tell(&text::one_line(&plan.file.title), line);
     for (cell, why) in plan.cells.iter().zip(&plan.skipped) {

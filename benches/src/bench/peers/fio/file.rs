@@ -9,11 +9,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
 use crate::bench::volume::temporary_file;
 use crate::failure::{Failure, Result};
+use crate::machine;
 use crate::terminal::units::format_size;
 
 const MAGIC: &[u8; 24] = b"nearpage-bench.fio data\n";
@@ -79,8 +80,7 @@ impl DataFile {
     /// Replaces the data with this much new space.
     pub fn reserve(&self, bytes: u64) -> Result<()> {
         let held = self.file.metadata().map_or(0, |found| found.blocks() * 512);
-        let space = fstatvfs(&self.file).ok().filter(|it| it.f_blocks > 0);
-        let room = space.map(|it| it.f_bavail.saturating_mul(it.f_frsize).saturating_add(held));
+        let room = machine::free_bytes(&self.own_path()).map(|free| free.saturating_add(held));
         if let Some(room) = room.filter(|&room| room < bytes) {
             return Err(Failure::Run(format!(
                 "the data needs {} of disk, and {} is free\n  fix: pass less --data",

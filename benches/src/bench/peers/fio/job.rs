@@ -1,18 +1,16 @@
 //! The arguments of fio for each pattern of I/O, and one run of it.
 
-use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::process::Command;
 use std::thread;
 use std::time::Duration;
-
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::file::{DATA_OFFSET, DataFile};
 use super::output::Output;
 use crate::bench::harness::Plan;
 use crate::failure::{Failure, Result};
 use crate::interrupt;
+use crate::machine::captured::Captured;
 use crate::terminal::units::format_size;
 
 const SEQUENTIAL_BYTES: u64 = 1 << 20;
@@ -169,9 +167,6 @@ impl Job {
                 "cannot run fio: {error}\n  fix: see that `fio --version` works"
             ))
         };
-        // Unlike pipes, these never fill up.
-        let buffer = || io::Result::Ok(File::from(memfd_create("fio", MemfdFlags::CLOEXEC)?));
-        let (stdout, stderr) = (buffer().map_err(cannot)?, buffer().map_err(cannot)?);
         let mut command = Command::new("fio");
         command.args([
             "--output-format=json+",
@@ -185,8 +180,7 @@ impl Job {
             .args(settings);
         command.env(HUGE_BUFFERS.0, HUGE_BUFFERS.1);
         command.stdin(file.handle().map_err(cannot)?);
-        command.stdout(stdout.try_clone().map_err(cannot)?);
-        command.stderr(stderr.try_clone().map_err(cannot)?);
+        let captured = Captured::attach(&mut command).map_err(cannot)?;
         let mut child = command.spawn().map_err(cannot)?;
         let exit = loop {
             if interrupt::check().is_err() {
@@ -198,10 +192,7 @@ impl Job {
             }
         };
         interrupt::check()?;
-        let (printed, said) = (
-            contents(stdout).map_err(cannot)?,
-            contents(stderr).map_err(cannot)?,
-        );
+        let (printed, said) = captured.read().map_err(cannot)?;
         if !exit.success() {
             let mut lines = said.lines().chain(printed.lines());
             let cause = lines.find(|line| !line.trim().is_empty());
@@ -213,11 +204,4 @@ impl Job {
         }
         Output::parse(&printed)
     }
-}
-
-fn contents(mut file: File) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    file.rewind()?;
-    file.read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -248,9 +248,12 @@ fn map(path: &Path, flags: EnvFlags) -> Fallible<Env> {
     }
     let mut options = EnvOpenOptions::new();
     options.map_size(MAP_BYTES).max_dbs(1).max_readers(READERS);
-    // SAFETY: the caller's claim keeps other runs from changing the file under the map. NO_LOCK is
-    // passed only where there is no writer, or one and no reader. The other flags risk only the file,
-    // and only if the machine crashes.
+    // SAFETY: nothing changes the file under the map. `open_file` holds the claim that keeps other
+    // runs out, and `Lmdb` drops it after the environment. This process shortens the file only with
+    // no map of it, or beyond the last page in use. NO_LOCK is passed only where there is no writer,
+    // or one and no reader. The other flags risk only the file, and only if the machine crashes.
+    // The claim is advisory, and LMDB trusts its pages: a program that rewrites the user's `--path`
+    // during a run, or a file forged to mislead LMDB, is beyond what any user of it can guard against.
     let opened = unsafe { options.flags(flags | EnvFlags::NO_SUB_DIR).open(path) };
     // No other process will look for it, so its mapping is enough, and nothing is left behind.
     lock_table.map_or(Ok(()), fs::remove_file)?;

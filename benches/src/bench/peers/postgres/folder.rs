@@ -17,6 +17,7 @@ use tempfile::TempDir;
 use super::programs::Programs;
 use crate::failure::{Failure, Result};
 use crate::interrupt::{self, RemoveOnExit};
+use crate::machine;
 use crate::terminal::units::format_size;
 
 const MARKER: &str = "nearpage-bench.postgres";
@@ -122,9 +123,7 @@ impl Folder {
 
     /// Leaves `data` empty, if this much would then fit.
     pub fn clear(&self, account: Option<(u32, u32)>, needed_bytes: u64) -> Result<()> {
-        let space = rustix::fs::statvfs(&self.path).ok();
-        let space = space.filter(|space| space.f_blocks > 0);
-        let free = space.map(|it| it.f_bavail.saturating_mul(it.f_frsize));
+        let free = machine::free_bytes(&self.path);
         let room = free.map(|free| free.saturating_add(bytes_under(&self.data())));
         if let Some(room) = room.filter(|&room| room < needed_bytes) {
             return Err(Failure::Run(format!(

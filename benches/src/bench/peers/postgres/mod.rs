@@ -33,7 +33,6 @@ use crate::bench::options::{DEFAULT_POOL_BYTES, Kind, Options, Parameters};
 use crate::bench::volume::{Durability, Volume};
 use crate::bench::workloads::{self, Recipe};
 use crate::failure::{Failure, Result};
-use crate::machine;
 use crate::terminal::units::format_size;
 
 const LEAST_POOL_BYTES: u64 = 1 << 20;
@@ -158,7 +157,7 @@ impl PostgresRecipe {
 
     /// The server takes its memory as it goes, and would be killed in the middle of the run.
     fn check_memory(&self) -> Result<()> {
-        match machine::available_memory_bytes() {
+        match nearpage_numa::available_memory_bytes() {
             Some(available) if available < self.pool_bytes => Err(Failure::Run(format!(
                 "a pool of {} does not fit in the {} of memory that is available\n  \
                  fix: pass a smaller --pool",

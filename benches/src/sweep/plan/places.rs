@@ -2,17 +2,18 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 
 use nearpage::Driver;
 use rustix::fs::Access;
 
-use super::folders::free_bytes;
+use super::Cell;
 use crate::failure::{Failure, Result};
+use crate::machine;
+use crate::results::digest;
 use crate::results::places::{AND, DRIVE, FOLDER, IN_MEMORY, IN_RESULTS};
-use crate::sweep::plan::Cell;
-use crate::sweep::plan::environment::digest;
+use crate::sweep::file::setting::is_pci_address;
 use crate::terminal::units::format_size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,13 +22,6 @@ enum Kind {
     /// One that the kernel drives.
     Device,
     PciAddress,
-}
-
-/// Whether it reads as `0000:01:00.0` or `01:00.0`, with or without a namespace such as `/2`.
-pub(in crate::sweep) fn is_pci_address(place: &str) -> bool {
-    let address = place.split('/').next().unwrap_or_default();
-    let is_part = |it: char| it.is_ascii_hexdigit() || it == ':' || it == '.';
-    address.contains(':') && address.contains('.') && address.chars().all(is_part)
 }
 
 fn kind(place: &str) -> Result<Kind> {
@@ -62,20 +56,20 @@ pub(in crate::sweep) fn is_on_drives(cell: &Cell) -> bool {
 }
 
 /// The folders of a cell that is not on drives.
-pub(super) fn folders(cell: &Cell, out: &Path) -> Vec<PathBuf> {
+pub(in crate::sweep) fn folders(cell: &Cell, out: &Path) -> Vec<PathBuf> {
     match cell.places[..] {
         [] => vec![path::absolute(out).unwrap_or_else(|_| out.to_owned())],
         _ => cell.places.iter().map(PathBuf::from).collect(),
     }
 }
 
-pub(in crate::sweep) fn first_folder(cell: &Cell, out: &Path) -> Option<PathBuf> {
+pub(super) fn first_folder(cell: &Cell, out: &Path) -> Option<PathBuf> {
     let has_files = !is_on_drives(cell) && !cell.needs.is_in_memory();
     folders(cell, out).into_iter().next().filter(|_| has_files)
 }
 
 /// Why the cell cannot run on its places. It is an error if no cell could.
-pub(in crate::sweep) fn obstacle(cell: &Cell, out: &Path) -> Result<Option<String>> {
+pub(super) fn obstacle(cell: &Cell, out: &Path) -> Result<Option<String>> {
     let kinds: Vec<_> = (cell.places.iter().map(|place| kind(place))).collect::<Result<_>>()?;
     if kinds.iter().any(|kind| *kind != kinds[0]) {
         return Err(Failure::Usage(format!(
@@ -96,20 +90,23 @@ pub(in crate::sweep) fn obstacle(cell: &Cell, out: &Path) -> Result<Option<Strin
         }
         (Kind::PciAddress, io) if io != Driver::Vfio => "PCI addresses need --io vfio",
         (Kind::Folder, _) => {
-            let (wanted, free) = (cell.needs.data_bytes, free_bytes(&folders(cell, out)));
+            let (wanted, free) = (
+                cell.needs.data_bytes,
+                machine::free_bytes_under(&folders(cell, out)),
+            );
             return Ok(free.filter(|&free| free < wanted).map(|free| {
                 let (wanted, free) = (format_size(wanted), format_size(free));
                 format!("the data needs about {wanted} of disk, and {free} is free")
             }));
         }
         _ if volume.is_log_separate && kinds.len() < 2 => "a separate log needs a second drive",
-        _ => return Ok(super::drives::lack_of_room(cell)),
+        _ => return Ok(lack_of_room(cell)),
     };
     Ok(Some(why.to_owned()))
 }
 
 /// Each set of places that the cells use, in words that name no user.
-pub(in crate::sweep) fn describe(cells: &[Cell]) -> Vec<String> {
+pub(super) fn describe(cells: &[Cell]) -> Vec<String> {
     let name = |place: &String| match is_drive(place) {
         true if is_pci_address(place) || place.starts_with("/dev/") => place.clone(),
         is_drive => {
@@ -128,4 +125,24 @@ pub(in crate::sweep) fn describe(cells: &[Cell]) -> Vec<String> {
         _ => places.iter().map(name).collect::<Vec<_>>().join(AND),
     };
     sets.filter(|set| seen.insert(*set)).map(entry).collect()
+}
+
+/// Why the data cannot fit, for drives whose size the kernel tells.
+fn lack_of_room(cell: &Cell) -> Option<String> {
+    let size = |place: &String| {
+        let device = fs::metadata(place)
+            .ok()
+            .filter(|it| it.file_type().is_block_device())?;
+        let (major, minor) = (
+            rustix::fs::major(device.rdev()),
+            rustix::fs::minor(device.rdev()),
+        );
+        let sectors = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/size")).ok()?;
+        Some(sectors.trim().parse::<u64>().ok()? * 512)
+    };
+    let room = cell.places.iter().map(size).sum::<Option<u64>>()?;
+    (room < cell.needs.data_bytes).then(|| {
+        let (wanted, room) = (format_size(cell.needs.data_bytes), format_size(room));
+        format!("the data needs about {wanted}, and the drives hold {room}")
+    })
 }

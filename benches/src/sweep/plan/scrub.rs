@@ -6,10 +6,10 @@ use std::path::{self, Path};
 
 use serde_json::Value;
 
-use super::plan::Plan;
+use super::Plan;
 
 #[derive(Debug)]
-pub(super) struct Scrubber {
+pub(in crate::sweep) struct Scrubber {
     /// Paths and what stands in for them, the longest first.
     replacements: Vec<(String, String)>,
 }

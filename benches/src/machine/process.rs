@@ -1,0 +1,49 @@
+//! This process: its CPUs, time, memory and signals.
+
+use std::fs;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// How many CPUs the calling thread may run on.
+pub(crate) fn allowed_cpus() -> usize {
+    rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count() as usize)
+}
+
+/// User and system time of all threads so far, the engine's own included.
+pub(crate) fn cpu_time() -> Duration {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// The most memory that the process has held so far.
+pub(crate) fn peak_resident_bytes() -> Option<u64> {
+    // The kernel's high-water mark leaves hugetlb pages out.
+    let hugetlb = kib_field("HugetlbPages:").unwrap_or(0);
+    Some(kib_field("VmHWM:")? + hugetlb)
+}
+
+/// The memory that the process holds now and that no file backs.
+pub(crate) fn anonymous_bytes() -> Option<u64> {
+    let others = ["RssShmem:", "HugetlbPages:"]
+        .into_iter()
+        .filter_map(kib_field);
+    Some(kib_field("RssAnon:")? + others.sum::<u64>())
+}
+
+/// Whether the process ignores this signal.
+pub(crate) fn ignores_signal(signal: i32) -> bool {
+    field("SigIgn:")
+        .and_then(|mask| u64::from_str_radix(&mask, 16).ok())
+        .is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
+fn kib_field(name: &str) -> Option<u64> {
+    Some(field(name)?.parse::<u64>().ok()? << 10)
+}
+
+fn field(name: &str) -> Option<String> {
+    let text = fs::read_to_string("/proc/self/status").ok()?;
+    let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
+    rest.split_whitespace().next().map(str::to_owned)
+}

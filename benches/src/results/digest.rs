@@ -1,0 +1,35 @@
+//! SHA-256 in hex, by which results name a binary, a plan and each file.
+
+use std::fmt::Write;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+use crate::failure::{Failure, Result};
+
+pub(crate) fn digest(bytes: impl AsRef<[u8]>) -> String {
+    hex(&Sha256::digest(bytes))
+}
+
+pub(crate) fn digest_file(path: &Path) -> Result<String> {
+    let digest = || -> io::Result<_> {
+        let (mut file, mut hasher, mut buffer) =
+            (File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
+        loop {
+            match file.read(&mut buffer)? {
+                0 => return Ok(hex(&hasher.finalize())),
+                length => hasher.update(&buffer[..length]),
+            }
+        }
+    };
+    digest().map_err(|error| Failure::Run(format!("cannot read {path:?}: {error}")))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
