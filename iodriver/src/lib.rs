@@ -23,7 +23,7 @@
 //!
 //! # Limits
 //!
-//! - Linux 5.10 or later.
+//! - Linux 5.10 or later, with glibc.
 //! - Requests are not ordered. A flush covers the writes that completed before it was submitted.
 //! - Once a flush of a file has failed, every later one fails too, until the file is opened again.
 //!   The kernel tells only one of two overlapping flushes, so a caller must not act on the success
@@ -31,6 +31,9 @@
 //! - The `sync` and `memory` drivers do their work inside [`Queue::poll`], one request at a time.
 //!   So does a flush when completions are polled for.
 //! - A queue cannot be used in the child of a `fork`.
+//! - The process aborts rather than hand back memory that a device may still write to: if the
+//!   kernel refuses to wait for I/O in flight, if a failed drive cannot be stopped, or if a
+//!   `tracing` subscriber panics inside [`Queue::poll`].
 
 mod blocking;
 mod dispatch;

@@ -34,9 +34,10 @@ pub trait Queue: Debug {
     /// # Safety
     ///
     /// The slice of segments is copied, but the memory that they point to belongs to the I/O until
-    /// its completion is returned or the queue is dropped. Until then it must stay allocated,
-    /// nobody else may write to it, and what a read fills may be looked at only by atomic loads of
-    /// aligned 8-byte words, whose values then mean nothing.
+    /// its completion is returned or the queue is dropped, and for ever if the queue is leaked. It
+    /// must be initialised, and writable for a read. Meanwhile it must stay allocated, nobody else
+    /// may write to it, and what a read fills may be looked at only by atomic loads of aligned 8-byte
+    /// words, whose values then mean nothing.
     #[allow(unsafe_code)]
     unsafe fn submit(&mut self, request: Request<'_>);
 

@@ -29,7 +29,9 @@ use crate::{Error, GrantedIo, Queue};
 ///
 /// Callers lend memory to the queues, so those must keep the promises of [`Queue`]: touch only a
 /// request's segments, only read those of a write, complete each request exactly once under its own
-/// tag, and leave its memory alone once the completion is returned or the queue is dropped.
+/// tag, and count it in [`Queue::in_flight`] until then. They leave its memory alone once the
+/// completion is returned or the queue is dropped, also if that drop panics. A read stores atomically
+/// to aligned 8-byte words, or has the kernel or a device store, since others may load them meanwhile.
 #[allow(unsafe_code)]
 pub unsafe trait Storage: Send + Sync + Debug {
     /// The devices, in the order of their indexes.

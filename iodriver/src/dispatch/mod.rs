@@ -10,12 +10,14 @@
 //! a ring can never overflow, and `poll` returns only when nothing that could be sent is waiting.
 #![allow(unsafe_code)]
 
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{io, mem, process, thread};
 
 use crate::{Completion, DeviceInfo, Queue, Request, Wait};
 pub(crate) use transfer::{Kind, Transfer};
@@ -110,6 +112,7 @@ impl<T: Transport> Dispatcher<T> {
         self.start.clear();
         self.start.extend(self.waiting.drain(..count));
         self.at_transport += count;
+        let guard = AbortOnPanic;
         // SAFETY: `submit`'s caller lent the memory until completion, which comes only after the
         // outcome, as does any change to the transfer. Its segment list is on the heap and so stays
         // in place when `transfers` grows. `startable` keeps to the depth.
@@ -117,6 +120,7 @@ impl<T: Transport> Dispatcher<T> {
             self.transport
                 .run(&self.start, &self.transfers, wait, &mut self.outcomes)
         };
+        mem::forget(guard);
         self.at_transport -= self.outcomes.len();
 
         let mut stalled = false;
@@ -136,6 +140,16 @@ impl<T: Transport> Dispatcher<T> {
         if stalled {
             thread::sleep(STALL_PAUSE);
         }
+    }
+}
+
+/// A transport that unwinds, as through a log subscriber that panics, has lost count of its attempts.
+/// The queue's drop would then wait for ever, or hand back memory that a device still has.
+struct AbortOnPanic;
+
+impl Drop for AbortOnPanic {
+    fn drop(&mut self) {
+        process::abort();
     }
 }
 

@@ -212,13 +212,15 @@ impl Drop for Controller {
         }
         if self.failure.get().is_none() {
             let time = (self.identity.shutdown_time).clamp(MIN_SHUTDOWN_TIME, MAX_SHUTDOWN_TIME);
-            if !self.registers.shut_down(time) {
+            let has_shut_down = self.registers.shut_down(time);
+            self.registers.end_dma();
+            // Last, since a subscriber may panic.
+            if !has_shut_down {
                 tracing::warn!(
                     "{:?} did not shut down within {time:?}",
                     self.registers.function
                 );
             }
-            self.registers.end_dma();
         }
     }
 }

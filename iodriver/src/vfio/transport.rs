@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 use std::time::Instant;
-use std::{io, process, thread};
 
 use super::dma::Table;
 use super::drive::Drive;
@@ -110,7 +110,6 @@ impl Transport for VfioTransport {
         wait: Wait,
         outcomes: &mut Vec<Outcome>,
     ) {
-        let _guard = AbortOnPanic(thread::panicking());
         let before = outcomes.len();
         self.ledger.make_room(transfers.len());
         for &slot in start {
@@ -144,18 +143,6 @@ impl Transport for VfioTransport {
                 return;
             }
             patience.pause();
-        }
-    }
-}
-
-/// Unwinding would lose track of commands whose memory a drive still has. This holds whether the
-/// thread was unwinding already.
-struct AbortOnPanic(bool);
-
-impl Drop for AbortOnPanic {
-    fn drop(&mut self) {
-        if !self.0 && thread::panicking() {
-            process::abort();
         }
     }
 }
