@@ -3,8 +3,11 @@
 
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 use std::{io, mem, ptr};
+
+use crate::BLOCK_BYTES;
 
 fn retry_interrupted(mut call: impl FnMut() -> libc::c_int) -> io::Result<libc::c_int> {
     loop {
@@ -23,13 +26,27 @@ pub(crate) fn errno(code: i32) -> io::Error {
     io::Error::from_raw_os_error(code)
 }
 
+/// An older tmpfs undoes all of a call's work at a signal, so under a profiler's timer a long call
+/// would never end. What was interrupted is therefore done in smaller pieces.
 pub(crate) fn fallocate(file: &File, mode: i32, offset: u64, bytes: u64) -> io::Result<()> {
-    let (Ok(offset), Ok(bytes)) = (offset.try_into(), bytes.try_into()) else {
-        return Err(errno(libc::EFBIG));
-    };
-    // SAFETY: takes no pointer, and the descriptor is open.
-    retry_interrupted(|| unsafe { libc::fallocate(file.as_raw_fd(), mode, offset, bytes) })
-        .map(drop)
+    let (mut offset, end, mut step) = (offset, offset.saturating_add(bytes), bytes);
+    while offset < end {
+        step = step.min(end - offset);
+        let (Ok(start), Ok(length)) = (offset.try_into(), step.try_into()) else {
+            return Err(errno(libc::EFBIG));
+        };
+        // SAFETY: takes no pointer, and the descriptor is open.
+        if unsafe { libc::fallocate(file.as_raw_fd(), mode, start, length) } == 0 {
+            offset += step;
+            continue;
+        }
+        let error = io::Error::last_os_error();
+        if error.kind() != io::ErrorKind::Interrupted {
+            return Err(error);
+        }
+        step = step.div_ceil(2).next_multiple_of(BLOCK_BYTES as u64);
+    }
+    Ok(())
 }
 
 /// Sets or clears `O_DIRECT`, also for the rings that have the file registered.
@@ -103,10 +120,17 @@ pub(crate) fn locked_memory_limit() -> Option<u64> {
     const CAP_IPC_LOCK: u64 = 1 << 14;
     let limit = soft_limit(libc::RLIMIT_MEMLOCK);
     let status = fs::read_to_string("/proc/thread-self/status").unwrap_or_default();
-    let exempt = (status.lines())
+    let is_capable = (status.lines())
         .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok())
         .is_some_and(|capabilities| capabilities & CAP_IPC_LOCK != 0);
-    (limit != libc::RLIM_INFINITY && !exempt).then_some(limit)
+    let is_exempt = is_capable && !is_in_user_namespace();
+    (limit != libc::RLIM_INFINITY && !is_exempt).then_some(limit)
+}
+
+/// As in a rootless container, whose root shows every capability and is still held to every limit.
+fn is_in_user_namespace() -> bool {
+    const INITIAL_NAMESPACE_INODE: u64 = 0xEFFF_FFFD;
+    fs::metadata("/proc/self/ns/user").is_ok_and(|link| link.ino() != INITIAL_NAMESPACE_INODE)
 }
 
 /// Sleeps until `descriptor` is readable, `time` has passed or a signal arrives.

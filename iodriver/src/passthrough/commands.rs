@@ -15,7 +15,7 @@ use crate::dispatch::{Kind, Transfer};
 use crate::driver::Fallbacks;
 use crate::nvme::{Command, Status, opcode};
 use crate::sys::errno;
-use crate::uring::{Buffers, Limits, Protocol};
+use crate::uring::{Buffers, Limits, Protocol, failure};
 
 /// Set in an entry's note, above its length, if it uses a registered buffer.
 const IS_REGISTERED: u32 = 1 << 31;
@@ -104,7 +104,7 @@ impl Protocol for Commands {
             (self.fallbacks).report("registered buffers", "pinning at each transfer", why);
             return Err(errno(libc::EAGAIN));
         }
-        Err(errno(-result))
+        Err(failure(-result))
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{Error, Polling, sys};
 use buffers::Registration;
 pub(crate) use limits::{BlockLimits, Limits};
 use pollers::Pollers;
-pub(crate) use protocol::{Buffers, Protocol, ReadWrite, Unsplit};
+pub(crate) use protocol::{Buffers, Protocol, ReadWrite, Unsplit, failure};
 use ring::Ring;
 use setup::{Features, Mode, outwait_teardown};
 

@@ -39,6 +39,19 @@ impl Buffers<'_> {
     }
 }
 
+/// The error that an entry's result stands for.
+///
+/// We cancel nothing. The kernel does, before it has begun, when a signal or a limit keeps it from
+/// starting the helper thread that a request needs. So even a flush may be tried again.
+pub(crate) fn failure(code: i32) -> io::Error {
+    if code != libc::ECANCELED {
+        return errno(code);
+    }
+    let why = "the kernel cannot start a thread for the request\n  \
+               fix: raise `ulimit -u` or the cgroup's pids.max, or choose the driver sync";
+    io::Error::new(io::ErrorKind::Interrupted, why)
+}
+
 /// The kernel's own reads, writes and flushes.
 #[derive(Debug)]
 pub(crate) struct ReadWrite;
@@ -55,7 +68,7 @@ impl Protocol for ReadWrite {
     }
 
     fn outcome(&self, result: i32, _: u32) -> io::Result<usize> {
-        usize::try_from(result).map_err(|_| errno(-result))
+        usize::try_from(result).map_err(|_| failure(-result))
     }
 }
 

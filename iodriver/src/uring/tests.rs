@@ -9,7 +9,7 @@ use super::buffers::{Table, split};
 use super::*;
 use crate::dispatch::Dispatcher;
 use crate::support::lane::{Lane, round_trip_through};
-use crate::support::sandbox::{deny, in_child};
+use crate::support::sandbox::{deny, in_child, under_signals};
 use crate::support::{BLOCK, MIB, arenas, pattern};
 use crate::sys::errno;
 use crate::{DeviceInfo, Queue, Wait};
@@ -103,6 +103,23 @@ fn a_poll_that_does_not_wait_still_finds_a_late_completion() {
         }
         device.join().unwrap();
     }
+}
+
+#[test]
+fn a_signal_does_not_end_a_wait() {
+    in_child(|| {
+        under_signals(|| {
+            for uring in kinds_of_ring() {
+                for wait in [Wait::ForOne, Wait::AtMost(Duration::from_secs(120))] {
+                    let (mut lane, writer) = pending_read(&uring);
+                    let device = answer_soon(writer);
+                    let results = lane.poll(wait).into_values().map(Result::unwrap);
+                    assert!(results.eq([pattern(1, 1)]), "{uring:?}");
+                    device.join().unwrap();
+                }
+            }
+        })
+    });
 }
 
 #[test]

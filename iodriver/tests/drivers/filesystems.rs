@@ -89,6 +89,25 @@ fn filesystems_without_direct_io_work_and_say_so() {
 }
 
 #[test]
+#[ignore = "needs root, to mount"]
+fn an_overlay_on_a_filesystem_without_direct_io_works_and_says_so() {
+    let below = Mount::prepare().mount("none", "ramfs", "rw");
+    let layers = ["lowerdir", "upperdir", "workdir"].map(|layer| {
+        let directory = below.path().join(layer);
+        fs::create_dir(&directory).unwrap();
+        format!("{layer}={}", directory.display())
+    });
+    let overlay = Mount::prepare().mount("none", "overlay", &layers.join(","));
+    for driver in FILE_DRIVERS {
+        let storage = open_one(overlay.path().join(driver.to_string()), driver);
+        storage.allocate(0, 0, MIB).unwrap();
+        assert_works(&*storage);
+        assert!(!storage.granted().direct);
+        assert_reported_once(&*storage, "granted buffered I/O");
+    }
+}
+
+#[test]
 #[ignore = "needs root, for a loop device"]
 fn direct_io_on_4_kib_sectors_asks_for_that_alignment() {
     let mount = Mount::ext4(4096);

@@ -3,13 +3,19 @@
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::process::Command;
 use std::thread;
+use std::time::Duration;
 
-use nearpage_iodriver::{Blocking, Driver, Error, open};
+use nearpage_iodriver::{Blocking, Driver, Error, Wait, open};
 
 use crate::support::lane::{Lane, round_trip_through};
-use crate::support::sandbox::{become_ordinary_user, deny, deny_from, in_child, set_limit};
-use crate::support::{BLOCK, MIB, arenas, pattern};
+use crate::support::loops::run;
+use crate::support::sandbox::{
+    become_ordinary_user, child_command, child_directory, deny, deny_from, in_child, set_limit,
+    set_soft_limit,
+};
+use crate::support::{BLOCK, MIB, arenas, pattern, scratch};
 use crate::{FILE_DRIVERS, assert_reported_once, assert_works, open_one, read_blocks};
 
 /// A filter binds one thread, so each case gets its own.
@@ -58,6 +64,44 @@ fn a_ring_that_cannot_be_entered_fails_its_requests() {
             .map(|result| result.unwrap_err().raw_os_error());
         assert!(errors.eq([Some(libc::EPERM); 5]));
     });
+}
+
+#[test]
+fn a_flush_that_the_kernel_has_no_thread_for_is_tried_again_and_loses_nothing() {
+    in_child(|| {
+        become_ordinary_user();
+        let storage = open_one("data", Driver::Uring);
+        let mut lane = Lane::new(&*storage, 1);
+        let former = set_soft_limit(libc::RLIMIT_NPROC, 1);
+        lane.flush(0);
+        let mut results = lane.poll(Wait::AtMost(Duration::from_millis(500)));
+        set_soft_limit(libc::RLIMIT_NPROC, former);
+        results.append(&mut lane.finish());
+        results.pop_first().unwrap().1.unwrap();
+        assert_works(&*storage);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a user namespace"]
+fn the_root_of_a_user_namespace_is_held_to_the_limit_on_locked_memory() {
+    let Some(directory) = child_directory() else {
+        let directory = scratch();
+        let test = child_command(directory.path());
+        let variables = test
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?)));
+        let output = run(Command::new("unshare")
+            .arg("--map-root-user")
+            .arg(test.get_program())
+            .args(test.get_args())
+            .envs(variables));
+        return assert!(output.contains(" 1 passed"), "{output}");
+    };
+    let storage = open_one(directory.join("data"), Driver::Uring);
+    set_limit(libc::RLIMIT_MEMLOCK, 64 << 10);
+    storage.register(arenas(&[MIB]));
+    assert_reported_once(&*storage, "`ulimit -l` is 64 KiB");
 }
 
 #[test]
@@ -175,6 +219,17 @@ fn a_large_fallocate_that_is_refused_is_retried_in_pieces() {
     in_child(|| {
         deny_from(libc::SYS_fallocate, 3, 2 * MIB as u32, libc::ENOSPC);
         deny(libc::SYS_pwrite64, libc::EIO);
+        let storage = open_one("data", Driver::Auto);
+        storage.allocate(0, 0, 21 * MIB).unwrap();
+        assert_eq!(storage.size(0).unwrap(), 21 * MIB);
+        assert!(fs::metadata("data").unwrap().blocks() * 512 >= 21 * MIB);
+    });
+}
+
+#[test]
+fn a_fallocate_that_is_always_interrupted_is_done_in_pieces() {
+    in_child(|| {
+        deny_from(libc::SYS_fallocate, 3, 2 * MIB as u32, libc::EINTR);
         let storage = open_one("data", Driver::Auto);
         storage.allocate(0, 0, 21 * MIB).unwrap();
         assert_eq!(storage.size(0).unwrap(), 21 * MIB);

@@ -1,9 +1,11 @@
 //! Running a test in a process of its own, under limits that cannot be lifted again.
 #![allow(unsafe_code)]
 
+use std::os::unix::thread::JoinHandleExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, io, ptr, thread};
+use std::time::Duration;
+use std::{env, io, mem, ptr, thread};
 
 const DIRECTORY_VARIABLE: &str = "NEARPAGE_TEST_CHILD_DIRECTORY";
 
@@ -57,6 +59,34 @@ pub fn set_limit(resource: libc::__rlimit_resource_t, value: u64) {
             },
         )
     });
+}
+
+/// Sets a limit that can be raised again, and gives the former one.
+pub fn set_soft_limit(resource: libc::__rlimit_resource_t, value: u64) -> u64 {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: `limit` is what the call fills.
+    check(unsafe { libc::getrlimit(resource, &mut limit) });
+    let former = mem::replace(&mut limit.rlim_cur, value);
+    // SAFETY: the pointer is to a live value.
+    check(unsafe { libc::setrlimit(resource, &limit) });
+    former
+}
+
+/// Runs `body` on a thread that gets a harmless signal each millisecond, as under a profiler.
+pub fn under_signals(body: impl FnOnce() + Send + 'static) {
+    extern "C" fn ignore(_: libc::c_int) {}
+    // SAFETY: the handler does nothing.
+    unsafe { libc::signal(libc::SIGUSR1, ignore as *const () as libc::sighandler_t) };
+    let target = thread::spawn(body);
+    while !target.is_finished() {
+        // SAFETY: the thread has not been joined, so its id is still its own.
+        unsafe { libc::pthread_kill(target.as_pthread_t(), libc::SIGUSR1) };
+        thread::sleep(Duration::from_millis(1));
+    }
+    target.join().unwrap();
 }
 
 /// Root is exempt from the limit on locked memory, so it becomes a user that no other test is.
