@@ -1,8 +1,7 @@
-//! The drivers that can be asked for, and their steps down.
+//! The drivers that can be asked for.
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::{Mutex, PoisonError};
 
 use crate::Error;
 
@@ -61,29 +60,5 @@ impl FromStr for Driver {
         .into_iter()
         .find(|driver| driver.to_string() == name)
         .ok_or_else(|| Error::UnknownDriver { name: name.into() })
-    }
-}
-
-/// The steps down of one storage, each kept and logged once.
-#[derive(Debug, Default)]
-pub(crate) struct Fallbacks(Mutex<Vec<String>>);
-
-impl Fallbacks {
-    pub fn report(&self, wanted: &str, granted: &str, why: impl fmt::Display) {
-        let sentence = format!("wanted {wanted}, granted {granted}: {why}");
-        let mut sentences = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if !sentences.contains(&sentence) {
-            sentences.push(sentence.clone());
-            // A subscriber may ask what was granted.
-            drop(sentences);
-            tracing::warn!("{sentence}");
-        }
-    }
-
-    pub fn list(&self) -> Vec<String> {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
     }
 }

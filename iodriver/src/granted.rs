@@ -1,6 +1,9 @@
 //! The record of what a storage was given.
 
-use crate::{Driver, Polling};
+use std::fmt;
+use std::sync::Mutex;
+
+use crate::{Driver, Polling, lock};
 
 /// What a [`Storage`](crate::Storage) really runs on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,5 +32,26 @@ impl GrantedIo {
             registered_buffers: false,
             fallbacks: Vec::new(),
         }
+    }
+}
+
+/// The steps down of one storage, each kept and logged once.
+#[derive(Debug, Default)]
+pub(crate) struct Fallbacks(Mutex<Vec<String>>);
+
+impl Fallbacks {
+    pub fn report(&self, wanted: &str, granted: &str, why: impl fmt::Display) {
+        let sentence = format!("wanted {wanted}, granted {granted}: {why}");
+        let mut sentences = lock(&self.0);
+        if !sentences.contains(&sentence) {
+            sentences.push(sentence.clone());
+            // A subscriber may ask what was granted.
+            drop(sentences);
+            tracing::warn!("{sentence}");
+        }
+    }
+
+    pub fn list(&self) -> Vec<String> {
+        lock(&self.0).clone()
     }
 }

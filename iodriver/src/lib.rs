@@ -35,6 +35,7 @@
 //!   kernel refuses to wait for I/O in flight, if a failed drive cannot be stopped, or if a
 //!   `tracing` subscriber panics inside [`Queue::poll`].
 
+mod access;
 mod blocking;
 mod dispatch;
 mod driver;
@@ -44,8 +45,10 @@ mod file;
 mod granted;
 mod memory;
 mod nvme;
+mod open;
 mod options;
 mod passthrough;
+mod pci;
 mod polling;
 mod queue;
 mod raw;
@@ -61,16 +64,14 @@ extern crate self as nearpage_iodriver;
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use std::io;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use blocking::Blocking;
 pub use driver::Driver;
 pub use error::Error;
-use file::Access;
 pub use granted::GrantedIo;
 pub use memory::{FaultTarget, MemoryStorage};
+pub use open::{open, open_with};
 pub use options::Options;
 pub use polling::Polling;
 pub use queue::{Completion, Operation, Queue, Request, Segment, Wait};
@@ -82,45 +83,7 @@ pub use vfio::model::{ModelDrives, ModelShape};
 /// The size and alignment that every device accepts.
 const BLOCK_BYTES: usize = 4096;
 
-/// Opens the files and raw devices at `paths` as one volume's, without locking or writing to them.
-///
-/// If no path holds data (each is missing, empty, or a raw device with no volume), the missing ones
-/// are created and their directory is synced, but never in `/dev`. [`Driver::Memory`] ignores the names and gives one empty device for each
-/// path, and at least one.
-///
-/// # Errors
-///
-/// [`Error::Missing`] if some paths hold data and another does not exist, [`Error::Duplicate`] or
-/// [`Error::NotAFile`] for a bad path, and [`Error::UringUnavailable`] if [`Driver::Uring`] cannot
-/// be had. [`Error::Refused`] for a raw device that is in use, carries a partition table or another
-/// format's signature, or cannot hold a volume. A failed call leaves no new file behind.
-pub fn open(paths: &[PathBuf], driver: Driver) -> Result<Arc<dyn Storage>, Error> {
-    open_with(paths, &Options::new(driver))
-}
-
-/// As [`open`], with every setting.
-pub fn open_with(paths: &[PathBuf], options: &Options) -> Result<Arc<dyn Storage>, Error> {
-    options.check()?;
-    let access = if options.is_read_only {
-        Access::ReadOnly
-    } else {
-        Access::ReadWrite
-    };
-    let storage: Arc<dyn Storage> = match (options.driver, access) {
-        (Driver::Memory, Access::ReadWrite) => Arc::new(MemoryStorage::new(paths.len().max(1))),
-        (Driver::Memory, Access::ReadOnly) => {
-            let first = paths.first().ok_or(Error::NoPaths)?.display().to_string();
-            let why =
-                "the memory driver reads no files\n  fix: choose the driver auto, uring or sync";
-            let source = io::Error::new(io::ErrorKind::Unsupported, why);
-            return Err(Error::io("open", &first, source));
-        }
-        (Driver::Vfio, _) => Arc::new(vfio::open(paths, options)?),
-        _ => Arc::new(file::FileStorage::open(paths, options, access)?),
-    };
-    // The kernel's drivers have looked already, through the block device.
-    if options.driver == Driver::Vfio {
-        raw::check_contents(&*storage)?;
-    }
-    Ok(storage)
+/// No lock here guards anything that a panic leaves half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::access::Access;
 use crate::{Driver, Error, Polling};
 
 /// The settings of [`open_with`](crate::open_with).
@@ -19,7 +20,7 @@ use crate::{Driver, Error, Polling};
 #[must_use]
 pub struct Options {
     pub(crate) driver: Driver,
-    pub(crate) is_read_only: bool,
+    pub(crate) access: Access,
     pub(crate) polling: Polling,
     pub(crate) timeout: Duration,
 }
@@ -29,7 +30,7 @@ impl Options {
     pub fn new(driver: Driver) -> Self {
         Self {
             driver,
-            is_read_only: false,
+            access: Access::ReadWrite,
             polling: Polling::Off,
             timeout: Duration::from_secs(30),
         }
@@ -51,7 +52,10 @@ impl Options {
     /// [`Storage::lock`]: crate::Storage::lock
     /// [`Storage::unlock`]: crate::Storage::unlock
     pub fn read_only(mut self, is_read_only: bool) -> Self {
-        self.is_read_only = is_read_only;
+        self.access = match is_read_only {
+            true => Access::ReadOnly,
+            false => Access::ReadWrite,
+        };
         self
     }
 

@@ -10,6 +10,7 @@
 //! a ring can never overflow, and `poll` returns only when nothing that could be sent is waiting.
 #![allow(unsafe_code)]
 
+mod flush;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 use std::{io, mem, process, thread};
 
 use crate::{Completion, DeviceInfo, Queue, Request, Wait};
+pub(crate) use flush::FailedFlush;
 pub(crate) use transfer::{Kind, Transfer};
 
 /// Deeper queues gain nothing and pin more of the kernel's memory.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::waiting::{await_namespaces, retry};
 use super::{
     Drive, Error, Handed, Host, KERNEL_DRIVER, Obstacle, State, User, VFIO_DRIVER, naming, state,
-    sys,
+    users,
 };
 
 /// udev opens a device for a moment after anyone has closed it.
@@ -29,7 +29,7 @@ pub fn bind(names: &[String], user: Option<User>) -> Result<Vec<Handed>, Error> 
     };
     let mut claims = Vec::new();
     each(&mut |drive| {
-        sys::check_root()?;
+        users::check_root()?;
         state::check_group(&host, drive, &drives)?;
         if !drive.has(VFIO_DRIVER) {
             claims.extend(claim(&host, drive)?);

@@ -19,11 +19,11 @@
 mod bind;
 mod naming;
 mod state;
-mod sys;
 mod sysfs;
 #[cfg(test)]
 mod tests;
 mod unbind;
+mod users;
 mod waiting;
 
 use std::fmt;
@@ -32,9 +32,9 @@ use std::path::{Path, PathBuf};
 use nearpage_numa::NodeId;
 
 pub use self::bind::bind;
-pub use self::sys::User;
 use self::sysfs::Host;
 pub use self::unbind::unbind;
+pub use self::users::User;
 
 const KERNEL_DRIVER: &str = "nvme";
 const VFIO_DRIVER: &str = "vfio-pci";

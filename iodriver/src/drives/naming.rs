@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::{Drive, Error, Host, Obstacle};
+use crate::pci::Address;
 
 /// The drives of these names, each once.
 pub(super) fn find_all(
@@ -23,12 +24,13 @@ pub(super) fn find_all(
 }
 
 fn find(host: &Host, all: &[Drive], name: &str) -> Result<Drive, Obstacle> {
-    if let Some(address) = address(name) {
-        return host.drive(&address);
-    }
-    if let Some(address) = name.split_once('/').and_then(|(start, _)| address(start)) {
-        let reason = "a drive changes its driver with all of its namespaces";
-        return Err(Obstacle::new(reason, format!("name {address} alone")));
+    match Address::parse(name) {
+        Some((address, None)) => return host.drive(&address.to_string()),
+        Some((address, Some(_))) => {
+            let reason = "a drive changes its driver with all of its namespaces";
+            return Err(Obstacle::new(reason, format!("name {address} alone")));
+        }
+        None => {}
     }
     // For the links in /dev/disk/by-id. The number in a namespace's name need not be that of its
     // controller, so only a search is right.
@@ -49,22 +51,4 @@ fn find(host: &Host, all: &[Drive], name: &str) -> Result<Drive, Obstacle> {
             "name a controller by its address",
         )),
     }
-}
-
-/// As sysfs spells it. `lspci` leaves out a domain of zero.
-fn address(name: &str) -> Option<String> {
-    let hex = |digits: &str, most: u32| {
-        let number = u32::from_str_radix(digits, 16).ok()?;
-        (number <= most && !digits.starts_with('+')).then_some(number)
-    };
-    let (rest, function) = name.rsplit_once('.')?;
-    let (rest, slot) = rest.rsplit_once(':')?;
-    let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
-    Some(format!(
-        "{:04x}:{:02x}:{:02x}.{}",
-        hex(domain, u32::MAX)?,
-        hex(bus, 0xFF)?,
-        hex(slot, 0x1F)?,
-        hex(function, 7)?
-    ))
 }

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::{Drive, Host, KERNEL_DRIVER, Obstacle, State, VFIO_DRIVER, sys};
+use super::{Drive, Host, KERNEL_DRIVER, Obstacle, State, VFIO_DRIVER, users};
 use crate::raw::holders;
 use crate::{Error, raw};
 
@@ -44,7 +44,7 @@ pub(super) fn of(host: &Host, drive: &Drive) -> State {
     let mut namespaces = drive.namespaces.iter();
     let found = namespaces.find_map(|namespace| of_namespace(&namespace.block_device));
     let found = found.or_else(|| holder(drive).map(State::Taken));
-    found.unwrap_or_else(|| match sys::check_root() {
+    found.unwrap_or_else(|| match users::check_root() {
         Ok(()) => State::Free,
         Err(_) => unknown("only root sees every process".into(), "run this as root"),
     })

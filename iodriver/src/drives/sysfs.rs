@@ -8,9 +8,8 @@ use std::process::{Command, Stdio};
 use nearpage_numa::NodeId;
 
 use super::{Drive, Error, Namespace, Obstacle};
+use crate::pci::{NVME_CLASS, link, number, text};
 
-/// Mass storage, non-volatile memory, NVM Express.
-const NVME_CLASS: &str = "0x010802";
 /// sysfs counts in these whatever the size of a block.
 const SECTOR_BYTES: u64 = 512;
 
@@ -177,20 +176,6 @@ fn store(path: &Path, value: &str) -> Result<(), Obstacle> {
         };
         Obstacle::new(format!("cannot write {}: {error}", path.display()), fix)
     })
-}
-
-fn text(folder: &Path, name: &str) -> Option<String> {
-    let bytes = fs::read(folder.join(name)).ok()?;
-    Some(String::from_utf8_lossy(&bytes).trim().into())
-}
-
-fn number<T: std::str::FromStr>(folder: &Path, name: &str) -> Option<T> {
-    text(folder, name)?.parse().ok()
-}
-
-fn link(folder: &Path, name: &str) -> Option<String> {
-    let target = fs::read_link(folder.join(name)).ok()?;
-    Some(target.file_name()?.to_string_lossy().into())
 }
 
 fn names(folder: &Path) -> Vec<String> {

@@ -5,7 +5,9 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use super::waiting::{await_namespaces, retry};
-use super::{Drive, Error, Handed, Host, KERNEL_DRIVER, Obstacle, VFIO_DRIVER, naming, state, sys};
+use super::{
+    Drive, Error, Handed, Host, KERNEL_DRIVER, Obstacle, VFIO_DRIVER, naming, state, users,
+};
 
 /// A killed process keeps its group until the kernel has unpinned its memory.
 const DYING_HOLDER: Duration = Duration::from_secs(1);
@@ -25,7 +27,7 @@ pub fn unbind(names: &[String]) -> Result<Vec<Handed>, Error> {
     };
     let mut groups: Vec<(Option<u32>, File)> = Vec::new();
     each(&mut |drive| {
-        sys::check_root()?;
+        users::check_root()?;
         match drive.driver.as_deref() {
             Some(VFIO_DRIVER) if groups.iter().all(|it| it.0 != drive.iommu_group) => {
                 groups.push((drive.iommu_group, claim_group(drive)?));

@@ -1,11 +1,11 @@
 //! Waiting, within bounds, for what the kernel does in the background.
 
 use std::fs::File;
-use std::io::ErrorKind;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Drive, Host, Obstacle, sys};
+use super::{Drive, Host, Obstacle};
+use crate::nvme::kernel;
 
 /// The longest that a controller may ask for to become ready.
 const START_UP: Duration = Duration::from_secs(128);
@@ -22,9 +22,9 @@ pub(super) fn await_namespaces(host: &Host, address: &str) -> Result<Drive, Obst
         _ => Ok(Err(lacking("the kernel gave up on its controller".into()))),
     })??;
     let controller = host.drive(address)?.controller.unwrap_or_default();
-    let active = match sys::active_namespaces(&controller) {
-        Ok(active) => active,
-        Err(error) if error.kind() == ErrorKind::Unsupported => vec![1],
+    // The kernel finds them in the background, and nothing in sysfs tells when it has found all.
+    let active = match File::open(&controller).and_then(|file| kernel::list_namespaces(&file)) {
+        Ok(active) => active.unwrap_or(vec![1]),
         Err(error) => {
             let controller = controller.display();
             return Err(lacking(format!(

@@ -4,22 +4,18 @@ use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use super::paths::Opened;
-use crate::driver::Fallbacks;
+use crate::access::Access;
+use crate::dispatch::FailedFlush;
+use crate::granted::Fallbacks;
 use crate::passthrough::Generic;
 use crate::raw::BlockDevice;
 use crate::{BLOCK_BYTES, DeviceInfo, sys};
 
 #[repr(C, align(4096))]
 struct Aligned([u8; BLOCK_BYTES]);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    ReadWrite,
-    ReadOnly,
-}
 
 #[derive(Debug)]
 pub(super) struct FileDevice {
@@ -32,8 +28,7 @@ pub(super) struct FileDevice {
     pub access: Access,
     /// Held while the length changes, so that undoing a failed growth cuts off nobody else's.
     pub resizing: Mutex<()>,
-    /// The error of the first flush that failed.
-    pub failed_flush: OnceLock<String>,
+    pub failed_flush: FailedFlush,
     pub fallbacks: Arc<Fallbacks>,
     pub direct: AtomicBool,
 }
@@ -56,7 +51,7 @@ impl FileDevice {
             generic,
             access,
             resizing: Mutex::new(()),
-            failed_flush: OnceLock::new(),
+            failed_flush: FailedFlush::default(),
             fallbacks,
             direct: AtomicBool::new(true),
         };
@@ -69,17 +64,6 @@ impl FileDevice {
 
     pub fn is_direct(&self) -> bool {
         self.direct.load(Ordering::Acquire)
-    }
-
-    /// The kernel would refuse too, but with an `EBADF` or `EINVAL` that explains nothing.
-    pub fn check_writable(&self) -> io::Result<()> {
-        match self.access {
-            Access::ReadWrite => Ok(()),
-            Access::ReadOnly => Err(io::Error::new(
-                io::ErrorKind::PermissionDenied,
-                "it was opened read-only",
-            )),
-        }
     }
 
     pub fn try_lock(&self) -> Result<(), TryLockError> {

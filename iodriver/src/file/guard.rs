@@ -34,15 +34,9 @@ impl<T> Guard<T> {
     fn review(&mut self, transfer: &Transfer, outcome: &mut Outcome) {
         let device = &self.files[transfer.device];
         match (transfer.kind, &outcome.result) {
-            // The kernel reports lost writes once, and then calls their pages clean.
-            (Kind::Flush, Ok(_)) => {
-                if let Some(first) = device.failed_flush.get() {
-                    let why = format!("an earlier flush failed, so writes may be lost: {first}");
-                    outcome.result = Err(io::Error::other(why));
-                }
-            }
+            (Kind::Flush, Ok(_)) => outcome.result = device.failed_flush.check().map(|()| 0),
             (Kind::Flush, Err(error)) if error.kind() != io::ErrorKind::Interrupted => {
-                device.failed_flush.get_or_init(|| error.to_string());
+                device.failed_flush.record(error);
             }
             (Kind::Read | Kind::Write, Err(error)) => {
                 // After a short transfer the misalignment may be our own.
@@ -64,17 +58,11 @@ impl<T: Transport> Transport for Guard<T> {
 
     unsafe fn admit(&mut self, slot: usize, transfer: &Transfer) -> io::Result<()> {
         if transfer.kind == Kind::Write {
-            self.files[transfer.device].check_writable()?;
+            self.files[transfer.device].access.check_writable()?;
         }
         let end = transfer.offset + transfer.bytes as u64;
         if let Some(device) = &self.files[transfer.device].raw {
-            if end > device.capacity_bytes {
-                let error = raw::past_the_end(device.capacity_bytes);
-                return Err(match transfer.kind {
-                    Kind::Read => io::Error::new(io::ErrorKind::UnexpectedEof, error),
-                    _ => error,
-                });
-            }
+            raw::check_bounds(transfer, device.capacity_bytes)?;
         } else if transfer.kind == Kind::Write && end > self.size_limit {
             self.size_limit = sys::file_size_limit();
             if end > self.size_limit {

@@ -30,9 +30,7 @@ pub(super) fn lock_all(devices: &[FileDevice]) -> Result<(), Error> {
 fn try_lock_all(devices: &[FileDevice]) -> Result<(), Error> {
     for device in devices {
         device.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Locked {
-                device: device.info.name.clone(),
-            },
+            TryLockError::WouldBlock => Error::locked(&device.info.name),
             TryLockError::Error(source) => Error::io("lock", &device.info.name, source),
         })?;
     }

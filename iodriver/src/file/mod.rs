@@ -16,20 +16,20 @@ mod tests;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use nearpage_numa::Arenas;
 
+use crate::access::Access;
 use crate::dispatch::{Dispatcher, Transport, clamp_depth};
-use crate::driver::Fallbacks;
 use crate::error::{device_at, uring_fix};
+use crate::granted::Fallbacks;
 use crate::passthrough::Commands;
 use crate::uring::{Protocol, ReadWrite, Unsplit, Uring};
 use crate::{
     BLOCK_BYTES, Blocking, DeviceInfo, Driver, Error, GrantedIo, Options, Polling, Queue, Storage,
-    raw,
+    lock, raw,
 };
-pub(crate) use device::Access;
 use device::FileDevice;
 use guard::Guard;
 use polled::FlushAside;
@@ -53,9 +53,9 @@ pub(crate) struct FileStorage {
 }
 
 impl FileStorage {
-    pub fn open(paths: &[PathBuf], options: &Options, access: Access) -> Result<Self, Error> {
+    pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self, Error> {
         let first = paths.first().ok_or(Error::NoPaths)?.display().to_string();
-        let (driver, polling) = (options.driver, options.polling);
+        let (driver, polling, access) = (options.driver, options.polling, options.access);
         let is_passthrough = driver == Driver::Passthrough;
         let needs_uring = driver == Driver::Uring || is_passthrough || polling != Polling::Off;
         let fallbacks = Arc::new(Fallbacks::default());
@@ -195,11 +195,9 @@ unsafe impl Storage for FileStorage {
     }
 
     fn lock(&self) -> Result<(), Error> {
-        let mut locked = self.locked.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut locked = lock(&self.locked);
         if *locked {
-            return Err(Error::Locked {
-                device: self.infos[0].name.clone(),
-            });
+            return Err(Error::locked(&self.infos[0].name));
         }
         locks::lock_all(&self.files).map(|()| *locked = true)
     }
@@ -208,7 +206,7 @@ unsafe impl Storage for FileStorage {
         if let Some(uring) = &self.uring {
             uring.forget_buffers();
         }
-        let mut locked = self.locked.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut locked = lock(&self.locked);
         // A read-only storage has had its lock since it was opened.
         if *locked || self.access == Access::ReadOnly {
             locks::unlock_all(&self.files);

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{self, Path};
 
+use crate::pci::Address;
 use crate::{Error, passthrough};
 
 /// The kernel's limit for one lookup.
@@ -50,28 +51,13 @@ pub(super) fn look(path: &Path) -> Result<Found, Error> {
         Err(source) if source.kind() != io::ErrorKind::NotFound => {
             Err(Error::io("open", &name(path), source))
         }
-        Err(_) if path.to_str().is_some_and(is_pci_address) => refuse(
+        Err(_) if path.to_str().and_then(Address::parse).is_some() => refuse(
             "it is a PCI address, which only the vfio driver takes",
             "choose the driver vfio, or for a file of that name put ./ in front",
         ),
         Err(_) if is_among_devices(path) => refuse("there is no such device", pick_a_device),
         Err(_) => Ok(Found::Nothing),
     }
-}
-
-/// Such as `0000:01:00.0`, `01:00.0` or `0000:01:00.0/2`.
-fn is_pci_address(text: &str) -> bool {
-    let (address, namespace) = text.split_once('/').unwrap_or((text, "1"));
-    let blank = |letter: char| {
-        if letter.is_ascii_hexdigit() {
-            'x'
-        } else {
-            letter
-        }
-    };
-    let shape: String = address.chars().map(blank).collect();
-    matches!(shape.trim_start_matches('x'), ":xx.x" | ":xx:xx.x")
-        && namespace.parse::<u32>().is_ok()
 }
 
 /// Whether a file at `path` is, or would be made, in `/dev` itself. Links count, dangling ones too,
@@ -101,20 +87,5 @@ fn describe(kind: FileType) -> &'static str {
         "a character device"
     } else {
         "a pipe or socket"
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pci_addresses_are_told_from_file_names() {
-        for address in ["0000:01:00.0", "0000:C1:1f.7/2", "01:00.0", "10000:01:00.0"] {
-            assert!(is_pci_address(address), "{address}");
-        }
-        for file in ["db", "./0000:01:00.0", "0000:01:00.0/db", "12:30.db", ""] {
-            assert!(!is_pci_address(file), "{file}");
-        }
     }
 }

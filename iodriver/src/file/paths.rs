@@ -6,9 +6,9 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::Access;
 use super::names::{Found, look, name};
 use crate::Error;
+use crate::access::Access;
 use crate::passthrough::Generic;
 use crate::raw::BlockDevice;
 

@@ -3,17 +3,17 @@
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::PoisonError;
 
 use super::device::FileDevice;
 use crate::BLOCK_BYTES;
+use crate::lock;
 use crate::sys::{self, errno};
 
 /// The smallest `fallocate` worth retrying, and the size of a write of zeros.
 const STEP_BYTES: usize = 1 << 20;
 
 pub(super) fn allocate(device: &FileDevice, offset: u64, bytes: u64) -> io::Result<()> {
-    device.check_writable()?;
+    device.access.check_writable()?;
     if bytes == 0 {
         return Ok(());
     }
@@ -21,10 +21,7 @@ pub(super) fn allocate(device: &FileDevice, offset: u64, bytes: u64) -> io::Resu
         .checked_add(bytes)
         .filter(|&end| end <= sys::file_size_limit())
         .ok_or(errno(libc::EFBIG))?;
-    let _resizing = device
-        .resizing
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner);
+    let _resizing = lock(&device.resizing);
     let size = device.size()?;
     // ext4 would fill the filesystem, for everyone, before it gave the same answer.
     if sys::free_bytes(&device.file).is_some_and(|free| end.saturating_sub(size.max(offset)) > free)
@@ -89,7 +86,7 @@ fn write_zeros(device: &FileDevice, range: Range<u64>) -> io::Result<()> {
 }
 
 pub(super) fn deallocate(device: &FileDevice, offset: u64, bytes: u64) -> io::Result<bool> {
-    device.check_writable()?;
+    device.access.check_writable()?;
     if let Some(raw) = &device.raw {
         return raw.discard(&device.file, offset, bytes);
     }
@@ -107,14 +104,11 @@ pub(super) fn deallocate(device: &FileDevice, offset: u64, bytes: u64) -> io::Re
 }
 
 pub(super) fn truncate(device: &FileDevice, bytes: u64) -> io::Result<()> {
-    device.check_writable()?;
+    device.access.check_writable()?;
     if device.raw.is_some() {
         return Ok(());
     }
-    let _resizing = device
-        .resizing
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner);
+    let _resizing = lock(&device.resizing);
     if bytes > sys::file_size_limit().min(i64::MAX as u64) && bytes > device.size()? {
         return Err(errno(libc::EFBIG));
     }

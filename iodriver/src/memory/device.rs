@@ -3,9 +3,10 @@
 use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use super::ram::{MAX_BYTES, Ram};
+use crate::lock;
 use crate::sys::errno;
 
 /// Left for the rest of the process and the system.
@@ -15,7 +16,7 @@ const HEADROOM_BYTES: u64 = 128 << 20;
 static RESIZING: Mutex<()> = Mutex::new(());
 
 fn resizing() -> MutexGuard<'static, ()> {
-    RESIZING.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&RESIZING)
 }
 
 #[derive(Debug)]

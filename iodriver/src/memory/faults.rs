@@ -2,8 +2,9 @@
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use crate::lock;
 use crate::sys::errno;
 
 /// The operations that a fault of a [`MemoryStorage`](crate::MemoryStorage) applies to.
@@ -49,7 +50,7 @@ pub(super) struct Faults {
 
 impl Faults {
     fn plan(&self) -> MutexGuard<'_, Plan> {
-        self.plan.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.plan)
     }
 
     pub fn add(&self, fault: Fault) {

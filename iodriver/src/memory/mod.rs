@@ -206,9 +206,7 @@ unsafe impl Storage for MemoryStorage {
     fn lock(&self) -> Result<(), Error> {
         let first = device_at(&self.0.infos, 0)?;
         if self.0.locked.swap(true, Ordering::Acquire) {
-            return Err(Error::Locked {
-                device: first.name.clone(),
-            });
+            return Err(Error::locked(&first.name));
         }
         Ok(())
     }

@@ -10,6 +10,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, iter, ptr, slice};
 
+use nearpage_numa::ZeroedMemory;
+
+use crate::sys::errno;
+
 const FIRST_MAPPING_BYTES: u64 = 16 << 20;
 const MAPPINGS: usize = 22;
 const WORD_BYTES: usize = size_of::<u64>();
@@ -25,50 +29,20 @@ const fn mapping_start(index: usize) -> u64 {
 
 #[derive(Debug)]
 struct Mapping {
-    address: usize,
+    memory: ZeroedMemory,
     bytes: usize,
 }
 
 impl Mapping {
     fn new(bytes: usize) -> io::Result<Self> {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let address = unsafe {
-            libc::mmap(
-                ptr::null_mut(),
-                bytes,
-                libc::PROT_READ | libc::PROT_WRITE,
-                flags,
-                -1,
-                0,
-            )
-        };
-        if address == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        let mapping = Self {
-            address: address.expose_provenance(),
-            bytes,
-        };
-        advise(mapping.words(), libc::MADV_HUGEPAGE);
-        Ok(mapping)
+        let memory = ZeroedMemory::new(bytes, true).map_err(|_| errno(libc::ENOMEM))?;
+        Ok(Self { memory, bytes })
     }
 
     fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping is aligned, initialised, ours until the drop, and used only as atomics.
-        unsafe {
-            slice::from_raw_parts(
-                ptr::with_exposed_provenance(self.address),
-                self.bytes / WORD_BYTES,
-            )
-        }
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and nothing borrows it any more.
-        unsafe { libc::munmap(ptr::with_exposed_provenance_mut(self.address), self.bytes) };
+        let start = self.memory.as_ptr().cast().as_ptr();
+        // SAFETY: the memory is aligned, initialised, ours until the drop, and used only as atomics.
+        unsafe { slice::from_raw_parts(start, self.bytes / WORD_BYTES) }
     }
 }
 

@@ -37,6 +37,16 @@ impl ControllerIdentity {
     }
 }
 
+/// The answer to [`Command::list_namespaces`](super::Command::list_namespaces).
+pub(crate) fn namespace_ids(answer: &Answer) -> Vec<u32> {
+    let ids = answer
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&id| u32::from_le_bytes(id));
+    ids.take_while(|&id| id != 0).collect()
+}
+
 /// A namespace that can hold a volume.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Namespace {

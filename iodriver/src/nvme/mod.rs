@@ -3,10 +3,11 @@
 
 mod command;
 mod identify;
+pub(crate) mod kernel;
 mod status;
 
 pub(crate) use command::{Command, DeallocateRange, opcode};
-pub(crate) use identify::{ControllerIdentity, IDENTIFY_BYTES, Namespace};
+pub(crate) use identify::{ControllerIdentity, IDENTIFY_BYTES, Namespace, namespace_ids};
 pub(crate) use status::Status;
 
 /// The unit of data pointers. Every controller that we accept can work in it.

@@ -10,10 +10,10 @@ use io_uring::opcode::UringCmd80;
 use io_uring::types::Fixed;
 use io_uring::{cqueue, squeue};
 
-use super::{Generic, kernel};
+use super::Generic;
 use crate::dispatch::{Kind, Transfer};
-use crate::driver::Fallbacks;
-use crate::nvme::{Command, Status, opcode};
+use crate::granted::Fallbacks;
+use crate::nvme::{Command, Status, kernel, opcode};
 use crate::sys::errno;
 use crate::uring::{Buffers, Limits, Protocol, failure};
 

@@ -4,7 +4,6 @@
 //! block device is opened too, for those and for the rare call that needs no speed.
 
 mod commands;
-mod kernel;
 
 use std::fs::{self, File};
 use std::io;
@@ -14,8 +13,8 @@ use std::path::{Path, PathBuf};
 pub(crate) use self::commands::Commands;
 use self::commands::Shape;
 use crate::Error;
-use crate::file::Access;
-use crate::nvme::Namespace;
+use crate::access::Access;
+use crate::nvme::{Namespace, kernel};
 use crate::raw::{Sysfs, open_error};
 use crate::uring::Limits;
 
@@ -53,14 +52,15 @@ impl Generic {
             .open(&generic_path)
             .map_err(|source| open_error(&generic_path.display().to_string(), access, source))?;
 
-        let (id, answer) = kernel::identify(&file).map_err(|source| match source.kind() {
-            io::ErrorKind::PermissionDenied => Error::refused(
-                name,
-                "before Linux 6.2 only root may send NVMe commands",
-                "run as root, or choose the driver uring",
-            ),
-            _ => Error::io("identify", name, source),
-        })?;
+        let (id, answer) =
+            kernel::identify_namespace(&file).map_err(|source| match source.kind() {
+                io::ErrorKind::PermissionDenied => Error::refused(
+                    name,
+                    "before Linux 6.2 only root may send NVMe commands",
+                    "run as root, or choose the driver uring",
+                ),
+                _ => Error::io("identify", name, source),
+            })?;
         let namespace =
             Namespace::parse(id, &answer).map_err(|source| Error::io("use", name, source))?;
         // The kernel splits nothing here, and refuses a command that passes its limits.

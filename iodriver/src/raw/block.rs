@@ -9,13 +9,13 @@ use std::io::{self, Seek, SeekFrom};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use super::{Sysfs, holders, signatures, usage};
-use crate::file::Access;
-use crate::{BLOCK_BYTES, DeviceInfo, Error, sys};
+use crate::access::Access;
+use crate::{BLOCK_BYTES, DeviceInfo, Error, lock, sys};
 
 /// udev locks a device while it probes, and a reader claims it for a moment.
 const PASSER_BY_PATIENCE: Duration = Duration::from_secs(2);
@@ -140,7 +140,7 @@ impl BlockDevice {
         if access == Access::ReadWrite && !self.holds_a_volume(file)? {
             self.check_no_holder()?;
         }
-        *self.claim.lock().unwrap_or_else(PoisonError::into_inner) = claim;
+        *lock(&self.claim) = claim;
         Ok(())
     }
 
@@ -161,7 +161,7 @@ impl BlockDevice {
     }
 
     pub fn release(&self) {
-        *self.claim.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *lock(&self.claim) = None;
     }
 
     pub fn holds_a_volume(&self, file: &File) -> Result<bool, Error> {

@@ -11,6 +11,7 @@ use std::path::Path;
 
 pub(crate) use self::block::{BlockDevice, open_error};
 pub(crate) use self::sysfs::Sysfs;
+use crate::dispatch::{Kind, Transfer};
 use crate::{BLOCK_BYTES, Blocking, Error, Storage};
 
 /// Fails with the reason if the block device is mounted, swap, held, claimed or locked, or carries
@@ -42,15 +43,25 @@ pub(crate) fn check_room(
     if bytes == 0 || offset.saturating_add(bytes) <= capacity_bytes {
         return Ok(());
     }
-    Err(Error::Full {
-        device: device.into(),
-        bytes,
-        source: past_the_end(capacity_bytes),
+    Err(Error::full(device, bytes, past_the_end(capacity_bytes)))
+}
+
+/// Refuses a transfer that passes the end of a raw device.
+#[inline]
+pub(crate) fn check_bounds(transfer: &Transfer, capacity_bytes: u64) -> io::Result<()> {
+    if transfer.offset + transfer.bytes as u64 <= capacity_bytes {
+        return Ok(());
+    }
+    let error = past_the_end(capacity_bytes);
+    Err(match transfer.kind {
+        Kind::Read => io::Error::new(io::ErrorKind::UnexpectedEof, error),
+        _ => error,
     })
 }
 
 /// The error of a write that does not fit on a raw device.
-pub(crate) fn past_the_end(capacity_bytes: u64) -> io::Error {
+#[cold]
+fn past_the_end(capacity_bytes: u64) -> io::Error {
     let why = format!("the device ends at byte {capacity_bytes}");
     io::Error::new(io::ErrorKind::StorageFull, why)
 }

@@ -11,12 +11,12 @@ mod tests;
 
 use std::io;
 use std::os::fd::RawFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use nearpage_numa::Arenas;
 
-use crate::driver::Fallbacks;
-use crate::{Error, Polling, sys};
+use crate::granted::Fallbacks;
+use crate::{Error, Polling, lock, sys};
 use buffers::Registration;
 pub(crate) use limits::{BlockLimits, Limits};
 use pollers::Pollers;
@@ -90,9 +90,7 @@ impl Uring {
     }
 
     fn registration(&self) -> MutexGuard<'_, Option<Arc<Registration>>> {
-        self.registration
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        lock(&self.registration)
     }
 
     pub fn register(&self, memory: Arc<Arenas>) {

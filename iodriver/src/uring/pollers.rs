@@ -1,9 +1,11 @@
 //! The kernel threads of SQPOLL. Each takes a core while it has work, so queues share them.
 
 use std::io;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use io_uring::IoUring;
+
+use crate::lock;
 
 /// One thread submits for this many queues, and the next queue gets a new one.
 const QUEUES_PER_THREAD: usize = 16;
@@ -19,7 +21,7 @@ pub(super) struct Pollers(Mutex<Vec<Weak<IoUring>>>);
 impl Pollers {
     /// A place at a thread, which is taken for as long as the value lives.
     pub fn seat(&self) -> io::Result<Poller> {
-        let mut pollers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pollers = lock(&self.0);
         pollers.retain(|poller| poller.strong_count() > 0);
         let with_room = (pollers.iter())
             .filter(|poller| poller.strong_count() < QUEUES_PER_THREAD)

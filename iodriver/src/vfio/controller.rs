@@ -14,11 +14,11 @@ use nearpage_numa::NodeId;
 
 use super::admin::Admin;
 use super::hardware::Function;
-use super::lock;
 use super::pair::{Member, Pair};
 use super::registers::Registers;
 use super::rings::Rings;
-use crate::nvme::{Command, ControllerIdentity, IDENTIFY_BYTES, Namespace};
+use crate::lock;
+use crate::nvme::{Command, ControllerIdentity, IDENTIFY_BYTES, Namespace, namespace_ids};
 
 /// Room for two of the engine's deepest queues. More would only cycle through more cache.
 const MAX_ENTRIES: usize = 512;
@@ -90,9 +90,7 @@ impl Controller {
         if !self.registers.can_list_namespaces() {
             return identify(id.unwrap_or(1));
         }
-        let list = self.identify(Command::list_namespaces())?;
-        let ids = list.as_chunks().0.iter().map(|&id| u32::from_le_bytes(id));
-        let active: Vec<u32> = ids.take_while(|&id| id != 0).collect();
+        let active = namespace_ids(&self.identify(Command::list_namespaces())?);
         match id.or(active.first().copied()) {
             // A full list may go on.
             Some(id) if active.contains(&id) || active.len() == IDENTIFY_BYTES / 4 => identify(id),

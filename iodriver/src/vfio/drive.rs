@@ -1,13 +1,14 @@
 //! A namespace as a device of a volume.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::controller::Controller;
 use super::dma::{Buffer, current_node};
 use super::link::Link;
 use super::scratch::MAX_COMMAND_BYTES;
-use crate::dispatch::{Kind, Transfer};
+use crate::access::Access;
+use crate::dispatch::{FailedFlush, Kind, Transfer};
 use crate::nvme::{Command, DeallocateRange, Namespace, PAGE_BYTES, opcode};
 use crate::raw;
 
@@ -19,19 +20,18 @@ pub(super) struct Drive {
     pub controller: Arc<Controller>,
     pub namespace: Namespace,
     pub max_command_bytes: usize,
-    is_read_only: bool,
-    /// The error of the first flush that failed.
-    failed_flush: OnceLock<String>,
+    pub access: Access,
+    failed_flush: FailedFlush,
 }
 
 impl Drive {
     pub fn new(
         controller: Arc<Controller>,
         namespace: Option<u32>,
-        is_read_only: bool,
+        access: Access,
     ) -> io::Result<Self> {
         let namespace = controller.namespace(namespace)?;
-        if namespace.is_write_protected && !is_read_only {
+        if namespace.is_write_protected && access == Access::ReadWrite {
             return Err(io::Error::new(
                 io::ErrorKind::PermissionDenied,
                 "it is write protected",
@@ -44,43 +44,17 @@ impl Drive {
                 .min(MAX_COMMAND_BYTES),
             controller,
             namespace,
-            is_read_only,
-            failed_flush: OnceLock::new(),
+            access,
+            failed_flush: FailedFlush::default(),
         })
-    }
-
-    #[inline]
-    fn holds(&self, offset: u64, bytes: u64) -> bool {
-        offset.saturating_add(bytes) <= self.namespace.bytes
-    }
-
-    #[inline]
-    pub fn check_writable(&self) -> io::Result<()> {
-        match self.is_read_only {
-            true => Err(io::Error::new(
-                io::ErrorKind::PermissionDenied,
-                "it was opened read-only",
-            )),
-            false => Ok(()),
-        }
     }
 
     #[inline]
     pub fn admit(&self, transfer: &Transfer) -> io::Result<()> {
         if transfer.kind == Kind::Write {
-            self.check_writable()?;
+            self.access.check_writable()?;
         }
-        match transfer.kind {
-            _ if self.holds(transfer.offset, transfer.bytes as u64) => Ok(()),
-            Kind::Write => Err(raw::past_the_end(self.namespace.bytes)),
-            _ => Err(io::Error::new(
-                io::ErrorKind::UnexpectedEof,
-                format!(
-                    "the device has nothing at offset {}",
-                    transfer.offset.max(self.namespace.bytes)
-                ),
-            )),
-        }
+        raw::check_bounds(transfer, self.namespace.bytes)
     }
 
     /// Reads or writes `bytes` of `transfer`, after the first `skipped_bytes`.
@@ -100,24 +74,17 @@ impl Drive {
 
     /// Without a volatile cache, a write that has completed is durable.
     pub fn needs_flush(&self) -> bool {
-        self.controller.identity.has_volatile_cache && !self.is_read_only
+        self.controller.identity.has_volatile_cache && self.access == Access::ReadWrite
     }
 
-    /// Nothing says that a drive keeps what it failed to flush, so no later flush may succeed.
     pub fn review_flush(&self, result: io::Result<()>) -> io::Result<()> {
-        if let Err(error) = &result {
-            self.failed_flush.get_or_init(|| error.to_string());
-        } else if let Some(first) = self.failed_flush.get() {
-            return Err(io::Error::other(format!(
-                "an earlier flush failed, so writes may be lost: {first}"
-            )));
-        }
-        result
+        result.inspect_err(|error| self.failed_flush.record(error))?;
+        self.failed_flush.check()
     }
 
     /// Tells the drive that the whole blocks of a range hold nothing. False if it has no use for that.
     pub fn deallocate(&self, offset: u64, bytes: u64) -> io::Result<bool> {
-        self.check_writable()?;
+        self.access.check_writable()?;
         if !self.controller.identity.can_deallocate {
             return Ok(false);
         }

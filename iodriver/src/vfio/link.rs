@@ -8,8 +8,8 @@ use nearpage_numa::NodeId;
 
 use super::controller::{Controller, Seat};
 use super::kernel::coarse_time;
-use super::lock;
 use super::pair::{Done, Member, Pair};
+use crate::lock;
 use crate::nvme::Command;
 
 /// No healthy drive takes this long, so the core is better given to others.

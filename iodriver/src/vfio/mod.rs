@@ -17,7 +17,6 @@
 //!
 //! [`Controller::stop`]: controller::Controller::stop
 
-mod address;
 mod admin;
 mod controller;
 mod cut;
@@ -41,7 +40,7 @@ mod tests;
 mod transport;
 
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock};
 
 use crate::{Error, Options};
 use registry::Registry;
@@ -50,8 +49,4 @@ use storage::VfioStorage;
 pub(crate) fn open(paths: &[PathBuf], options: &Options) -> Result<VfioStorage, Error> {
     static DRIVES: LazyLock<Arc<Registry>> = LazyLock::new(Arc::default);
     VfioStorage::open(paths, options, &DRIVES, &kernel::attach)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

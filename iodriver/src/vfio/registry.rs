@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 use std::{io, thread};
 
-use super::address::Address;
 use super::controller::Controller;
 use super::hardware::Function;
-use super::lock;
+use crate::lock;
+use crate::pci::Address;
 
 const PAUSE: Duration = Duration::from_millis(1);
 

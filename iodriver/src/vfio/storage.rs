@@ -1,23 +1,24 @@
 //! The drives of one volume.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
 use nearpage_numa::Arenas;
 
-use super::address::Address;
 use super::dma::{Mapping, Table, current_node};
 use super::drive::Drive;
 use super::hardware::Iommu;
 use super::link::Link;
-use super::lock;
 use super::registry::{Attach, Key, Registry};
 use super::scratch::Scratch;
 use super::transport::VfioTransport;
+use crate::access::Access;
 use crate::dispatch::{Dispatcher, clamp_depth};
-use crate::driver::Fallbacks;
 use crate::error::device_at;
+use crate::granted::Fallbacks;
+use crate::lock;
+use crate::pci::Address;
 use crate::{DeviceInfo, Driver, Error, GrantedIo, Options, Polling, Queue, Storage, raw};
 
 /// What is left of the limit on pinned memory for each queue, since there is no doing without those.
@@ -32,7 +33,7 @@ pub(crate) struct VfioStorage {
     infos: Vec<DeviceInfo>,
     keys: Vec<Key>,
     registry: Arc<Registry>,
-    is_read_only: bool,
+    access: Access,
     hold: Mutex<Hold>,
     fallbacks: Fallbacks,
 }
@@ -57,21 +58,12 @@ impl VfioStorage {
             .map(|path| path.display().to_string())
             .collect();
         let failed = |name: &str, source: io::Error| match source.kind() {
-            io::ErrorKind::ResourceBusy => Error::Locked {
-                device: name.into(),
-            },
+            io::ErrorKind::ResourceBusy => Error::locked(name),
             _ => Error::io("open", name, source),
         };
-        if matches!(options.polling, Polling::Submissions | Polling::Both) {
-            let why = "the vfio driver has no kernel thread to poll for submissions";
-            return Err(Error::polling(
-                why,
-                "choose the driver uring or passthrough",
-            ));
-        }
         // No drive is reset for a list with a typo in it.
         let addresses = (paths.iter().zip(&names))
-            .map(|(path, name)| Address::parse(path).map_err(|source| failed(name, source)))
+            .map(|(path, name)| parse(path).map_err(|source| failed(name, source)))
             .collect::<Result<Vec<_>, _>>()?;
         let mut storage = Self {
             table: Mutex::default(),
@@ -79,13 +71,13 @@ impl VfioStorage {
             infos: Vec::new(),
             keys: Vec::new(),
             registry: registry.clone(),
-            is_read_only: options.is_read_only,
+            access: options.access,
             hold: Mutex::new(Hold::None),
             fallbacks: Fallbacks::default(),
         };
         for ((address, namespace), name) in addresses.into_iter().zip(&names) {
             let drive = (registry.controller(address, options.timeout, attach))
-                .and_then(|controller| Drive::new(controller, namespace, options.is_read_only))
+                .and_then(|controller| Drive::new(controller, namespace, options.access))
                 .map_err(|source| failed(name, source))?;
             let key = (address, drive.namespace.id);
             if let Some(first) = storage.keys.iter().position(|&earlier| earlier == key) {
@@ -105,7 +97,7 @@ impl VfioStorage {
         if storage.drives.is_empty() {
             return Err(Error::NoPaths);
         }
-        if storage.is_read_only {
+        if storage.access == Access::ReadOnly {
             storage.lock()?;
             *lock(&storage.hold) = Hold::SinceOpen;
         }
@@ -123,6 +115,7 @@ impl VfioStorage {
     fn writable(&self, operation: &'static str, device: usize) -> Result<&Drive, Error> {
         let drive = device_at(&self.drives, device)?;
         drive
+            .access
             .check_writable()
             .map_err(self.failed(operation, device))?;
         Ok(drive)
@@ -163,6 +156,15 @@ impl VfioStorage {
     }
 }
 
+fn parse(path: &Path) -> io::Result<(Address, Option<u32>)> {
+    path.to_str().and_then(Address::parse).ok_or_else(|| {
+        let why = "the vfio driver takes a PCI address, such as 0000:01:00.0, or \
+                   0000:01:00.0/2 for namespace 2\n  \
+                   fix: take it from `nearpage nvme list`";
+        io::Error::new(io::ErrorKind::InvalidInput, why)
+    })
+}
+
 #[allow(unsafe_code)]
 // SAFETY: every queue is a `Dispatcher`, whose transport points a drive only at a request's own
 // memory, and reports the request once its commands have completed or the drive's DMA has ended.
@@ -184,13 +186,13 @@ unsafe impl Storage for VfioStorage {
     fn lock(&self) -> Result<(), Error> {
         let mut hold = lock(&self.hold);
         match *hold {
-            Hold::None => self.registry.lock(&self.keys, self.is_read_only),
+            Hold::None => self
+                .registry
+                .lock(&self.keys, self.access == Access::ReadOnly),
             Hold::SinceOpen => Ok(()),
             Hold::Asked => Err(0),
         }
-        .map_err(|index| Error::Locked {
-            device: self.infos[index].name.clone(),
-        })?;
+        .map_err(|index| Error::locked(&self.infos[index].name))?;
         *hold = Hold::Asked;
         Ok(())
     }

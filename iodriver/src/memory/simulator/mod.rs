@@ -10,11 +10,12 @@ mod machine;
 mod transport;
 
 use std::iter;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
 
 use super::{Backend, MemoryStorage};
+use crate::lock;
 use image::Image;
 use machine::Machine;
 pub(super) use transport::SimulatedTransport;
@@ -24,7 +25,7 @@ pub(super) struct Simulator(Mutex<Machine>);
 
 impl Simulator {
     pub fn machine(&self) -> MutexGuard<'_, Machine> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::{during, sys};
+use crate::lock;
 use crate::vfio::hardware::{Iommu, Iova};
 use crate::vfio::iova::Addresses;
-use crate::vfio::lock;
 
 /// A killed process keeps its group until the kernel has reset its drives.
 const PATIENCE: Duration = Duration::from_secs(3);

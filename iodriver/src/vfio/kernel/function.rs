@@ -15,7 +15,7 @@ use vfio_bindings::bindings::vfio::{
 
 use super::container::Group;
 use super::{during, sys};
-use crate::vfio::address::Address;
+use crate::pci::Address;
 use crate::vfio::hardware::{Function, Iommu};
 
 const PCI_VENDOR: u64 = 0;

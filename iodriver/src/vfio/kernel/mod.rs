@@ -4,44 +4,25 @@ mod container;
 mod function;
 mod sys;
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
 
 use nearpage_numa::NodeId;
 
-use super::address::Address;
 use super::hardware::Function;
+use crate::pci::{self, Address, NVME_CLASS, link, text};
 use container::Group;
 use function::PciFunction;
 pub(super) use sys::{coarse_time, order_with_devices};
 
-const NVME_CLASS: &str = "0x010802";
-
 /// Takes a drive that is bound to vfio-pci. It is `ResourceBusy` if another process has it.
 pub(super) fn attach(address: Address) -> io::Result<Arc<dyn Function>> {
     let folder = Path::new("/sys/bus/pci/devices").join(address.to_string());
-    let text = |name: &str| {
-        Some(
-            fs::read_to_string(folder.join(name))
-                .ok()?
-                .trim()
-                .to_owned(),
-        )
-    };
-    let target = |name: &str| {
-        Some(
-            fs::read_link(folder.join(name))
-                .ok()?
-                .file_name()?
-                .to_str()?
-                .to_owned(),
-        )
-    };
     let refuse = |kind, why: String| Err(io::Error::new(kind, why));
 
     let list = "fix: take an address from `nearpage nvme list`";
-    match text("class") {
+    match text(&folder, "class") {
         None => {
             return refuse(
                 io::ErrorKind::NotFound,
@@ -56,14 +37,14 @@ pub(super) fn attach(address: Address) -> io::Result<Arc<dyn Function>> {
         }
         Some(_) => {}
     }
-    let driver = target("driver").unwrap_or_else(|| "no driver".into());
+    let driver = link(&folder, "driver").unwrap_or_else(|| "no driver".into());
     if driver != "vfio-pci" {
         let why = format!(
             "it is bound to {driver}, not to vfio-pci\n  fix: sudo nearpage nvme bind {address}"
         );
         return refuse(io::ErrorKind::Unsupported, why);
     }
-    let number = target("iommu_group")
+    let number = link(&folder, "iommu_group")
         .filter(|number| !Path::new(&format!("/dev/vfio/noiommu-{number}")).exists());
     let Some(number) = number else {
         let why = "no IOMMU protects memory from it\n  fix: turn VT-d or AMD-Vi on in the firmware, and on Intel boot with intel_iommu=on";
@@ -76,9 +57,7 @@ pub(super) fn attach(address: Address) -> io::Result<Arc<dyn Function>> {
         ),
         _ => error,
     })?;
-    let node = text("numa_node")
-        .and_then(|node| node.parse().ok())
-        .map(NodeId);
+    let node = pci::number(&folder, "numa_node").map(NodeId);
     Ok(Arc::new(PciFunction::open(group, address, node)?))
 }
 

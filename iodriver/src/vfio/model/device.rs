@@ -9,9 +9,9 @@ use nearpage_numa::NodeId;
 
 use super::ModelShape;
 use super::memory::ModelIommu;
+use crate::lock;
 use crate::nvme::Command;
 use crate::vfio::hardware::{Function, Iommu, Iova};
-use crate::vfio::lock;
 use crate::vfio::registers::{ACQ, AQA, ASQ, CAP, CC, CSTS, DOORBELLS, VS};
 
 #[derive(Debug)]

@@ -6,9 +6,9 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::{io, ptr, slice};
 
+use crate::lock;
 use crate::vfio::hardware::{Iommu, Iova};
 use crate::vfio::iova::Addresses;
-use crate::vfio::lock;
 
 #[derive(Debug, Default)]
 pub(in crate::vfio) struct ModelIommu(Mutex<State>);

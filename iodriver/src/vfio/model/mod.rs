@@ -11,10 +11,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{io, thread};
 
-use super::address::Address;
 use super::hardware::Function;
 use super::registry::Registry;
 use super::storage::VfioStorage;
+use crate::pci::Address;
 use crate::{Error, Options, Storage};
 use device::Device;
 #[cfg(test)]

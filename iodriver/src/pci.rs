@@ -1,10 +1,15 @@
-//! How a device of this driver is named.
+//! How a PCI device is named, and what its folder in sysfs says.
 
 use std::path::Path;
-use std::{fmt, io};
+use std::str::FromStr;
+use std::{fmt, fs};
 
+/// Mass storage, non-volatile memory, NVM Express.
+pub(crate) const NVME_CLASS: &str = "0x010802";
+
+/// Written as sysfs spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Address {
+pub(crate) struct Address {
     domain: u32,
     bus: u32,
     device: u32,
@@ -12,17 +17,8 @@ pub(super) struct Address {
 }
 
 impl Address {
-    /// Reads `[DOMAIN:]BUS:DEVICE.FUNCTION[/NAMESPACE]`.
-    pub fn parse(path: &Path) -> io::Result<(Self, Option<u32>)> {
-        path.to_str().and_then(Self::read).ok_or_else(|| {
-            let why = "the vfio driver takes a PCI address, such as 0000:01:00.0, or \
-                       0000:01:00.0/2 for namespace 2\n  \
-                       fix: take it from `nearpage nvme list`";
-            io::Error::new(io::ErrorKind::InvalidInput, why)
-        })
-    }
-
-    fn read(text: &str) -> Option<(Self, Option<u32>)> {
+    /// Reads `[DOMAIN:]BUS:DEVICE.FUNCTION[/NAMESPACE]`. `lspci` leaves out a domain of zero.
+    pub fn parse(text: &str) -> Option<(Self, Option<u32>)> {
         let number = |digits: &str, radix: u32, most: u32| {
             let number = u32::from_str_radix(digits, radix).ok()?;
             (number <= most && !digits.starts_with('+')).then_some(number)
@@ -60,13 +56,27 @@ impl fmt::Display for Address {
     }
 }
 
+pub(crate) fn text(folder: &Path, name: &str) -> Option<String> {
+    let bytes = fs::read(folder.join(name)).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim().into())
+}
+
+pub(crate) fn number<T: FromStr>(folder: &Path, name: &str) -> Option<T> {
+    text(folder, name)?.parse().ok()
+}
+
+pub(crate) fn link(folder: &Path, name: &str) -> Option<String> {
+    let target = fs::read_link(folder.join(name)).ok()?;
+    Some(target.file_name()?.to_string_lossy().into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn addresses_read_as_lspci_and_sysfs_print_them() {
-        let read = |text| Address::read(text).map(|(address, id)| (address.to_string(), id));
+        let read = |text| Address::parse(text).map(|(address, id)| (address.to_string(), id));
         assert_eq!(read("0000:5E:00.0"), Some(("0000:5e:00.0".into(), None)));
         assert_eq!(read("5e:00.1/2"), Some(("0000:5e:00.1".into(), Some(2))));
         assert_eq!(read("10000:01:1f.7"), Some(("10000:01:1f.7".into(), None)));
@@ -80,6 +90,9 @@ mod tests {
             "01:00.0/",
             "+1:00.0",
             "01:00.0/../x",
+            "./0000:01:00.0",
+            "0000:01:00.0/db",
+            "12:30.db",
         ] {
             assert_eq!(read(bad), None, "{bad}");
         }
