@@ -37,6 +37,9 @@ pub(crate) fn line_at(text: &str, offset: usize) -> usize {
 }
 
 /// The one of `names` that `word` most resembles, whatever its case.
+///
+/// It is for the `nearpage` command alone, and not a stable interface.
+#[doc(hidden)]
 pub fn nearest<'a>(word: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = excerpt(word).to_lowercase();
     let likeness = |name: &str| {

@@ -18,6 +18,15 @@ struct Block([u8; BLOCK_BYTES]);
 ///
 /// Any slice will do, since the bytes pass through an aligned buffer. Offsets and lengths are
 /// multiples of 4 KiB.
+///
+/// ```
+/// use nearpage_iodriver::{Blocking, MemoryStorage};
+///
+/// let storage = MemoryStorage::new(1);
+/// Blocking::new(&storage)?.write(0, 0, &[7; 4096])?;
+/// assert_eq!(storage.contents(0), [7; 4096]);
+/// # Ok::<(), nearpage_iodriver::Error>(())
+/// ```
 pub struct Blocking {
     // Declared before `bounce`, so that it has waited for its I/O when that is freed.
     queue: Box<dyn Queue>,
@@ -113,13 +122,7 @@ impl Blocking {
     fn run(&mut self, device: usize, operation: Operation<'_>) -> io::Result<()> {
         // SAFETY: the only memory named is `bounce`, which is not touched until the queue has been
         // drained or dropped.
-        unsafe {
-            self.queue.submit(Request {
-                tag: 0,
-                device,
-                operation,
-            })
-        };
+        unsafe { self.queue.submit(Request::new(0, device, operation)) };
         self.drain()
             .expect("a request completes exactly once")
             .result

@@ -26,6 +26,17 @@ use std::time::Duration;
 /// completion.result?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// It stays on the thread that made it, since the kernel ties a ring to that thread.
+///
+/// ```compile_fail,E0277
+/// use nearpage_iodriver::{MemoryStorage, Storage};
+///
+/// let queue = MemoryStorage::new(1).queue(8).unwrap();
+/// std::thread::spawn(move || drop(queue));
+/// ```
+///
+/// Methods that are added later will have defaults.
 pub trait Queue: Debug {
     /// Queues a request. It never fails or blocks: past the queue's depth requests wait in a
     /// backlog, and a malformed one completes with an error. Nothing need reach the device before

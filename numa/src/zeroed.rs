@@ -11,6 +11,13 @@ use crate::{
 /// Anonymous memory that reads as zeros and costs nothing until it is written. Unmapped on drop.
 ///
 /// Its size is not checked against free memory, since most of it is expected to stay untouched.
+///
+/// ```
+/// let table = nearpage_numa::ZeroedMemory::new(1 << 30, false)?;
+/// // SAFETY: the byte is inside, and nobody else has the table.
+/// assert_eq!(unsafe { table.as_ptr().add(12_345).read() }, 0);
+/// # Ok::<(), nearpage_numa::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct ZeroedMemory(Reservation);
 

@@ -59,7 +59,7 @@ fn the_kernel_has_bound_pages_on_their_node_or_the_refusal_is_reported() {
         .map(|binding| ArenaRequest::new(MIB, binding))
         .collect();
     let pool = Arenas::map(&requests, Backing::Small).unwrap();
-    if !pool.arenas().iter().all(Arena::is_bound) {
+    if !pool.fallbacks().is_empty() {
         return assert_says(pool.fallbacks().join("\n"), &["got it unbound"]);
     }
     for (index, node) in nodes.iter().enumerate() {
@@ -80,7 +80,7 @@ fn a_tiny_arena_takes_small_pages_without_complaint() {
         (pool.arenas()[0].backing(), pool.span_bytes()),
         (Backing::Small, 64 << 10)
     );
-    assert!(pool.fallbacks().is_empty() && !pool.arenas()[0].is_bound());
+    assert!(pool.fallbacks().is_empty());
     assert_eq!(pool.hugepage_share(), 0.0);
 }
 

@@ -18,7 +18,6 @@ fn maps_unbound_and_says_so_once(errno: i32, reason: &str) {
     );
     let mut pool = Arenas::map(&[at_home(MIB), at_home(MIB), at_home(MIB)], Backing::Auto).unwrap();
     assert_usable(&mut pool);
-    assert!(!pool.arenas().iter().any(Arena::is_bound));
     let [fallback] = pool.fallbacks() else {
         panic!("{pool:?}")
     };

@@ -237,3 +237,9 @@ fn parts_that_make_no_machine_are_refused() {
         &["same id"],
     );
 }
+
+#[test]
+#[should_panic = "at most 65536 CPUs"]
+fn a_simulated_server_whose_count_overflows_is_refused() {
+    Topology::simulated(1 << 16, 1 << 16, 1);
+}

@@ -39,6 +39,15 @@ static MAPPING: Mutex<()> = Mutex::new(());
 
 /// All arenas of a pool, zeroed and populated, in one contiguous reservation of address space, so
 /// that a frame's address is arithmetic. Gaps between them are inaccessible. Unmapped on drop.
+///
+/// ```
+/// use nearpage_numa::{ArenaRequest, Arenas, Backing, Binding};
+///
+/// let half = ArenaRequest::new(1 << 20, Binding::Anywhere);
+/// let pool = Arenas::map(&[half.clone(), half], Backing::Small)?;
+/// assert_eq!(pool.arenas()[1].offset(), 2 << 20);
+/// # Ok::<(), nearpage_numa::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Arenas {
     reservation: Reservation,
@@ -167,11 +176,6 @@ impl Arena {
     /// The backing that was granted, never [`Backing::Auto`].
     pub fn backing(&self) -> Backing {
         self.backing
-    }
-
-    /// Whether a node or an interleaving was requested and the kernel applied it.
-    pub fn is_bound(&self) -> bool {
-        self.binding != Binding::Anywhere
     }
 }
 

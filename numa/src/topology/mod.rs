@@ -14,7 +14,7 @@ use std::{
 pub use homes::Home;
 pub use parts::{Cpu, Node};
 
-use crate::{CpuId, Error, NodeId, affinity, sys::task, text};
+use crate::{CpuId, Error, NodeId, affinity, ids::ID_LIMIT, sys::task, text};
 
 /// What firmware reports for a node's own memory, and Linux assumes for any other.
 const LOCAL_DISTANCE: u32 = 10;
@@ -65,10 +65,16 @@ impl Topology {
 
     /// An imaginary machine with one socket and 64 GiB for each node. CPUs are numbered as on a
     /// Xeon: the first thread of every core, then the second. A count of zero is taken as one.
+    ///
+    /// # Panics
+    ///
+    /// If that makes more than 65,536 CPUs.
     pub fn simulated(nodes: u32, cores_per_node: u32, threads_per_core: u32) -> Topology {
         let (nodes, cores_per_node) = (nodes.max(1), cores_per_node.max(1));
-        let cores = nodes * cores_per_node;
-        let cpus = (0..cores * threads_per_core.max(1)).map(|id| {
+        let cores = nodes.saturating_mul(cores_per_node);
+        let count = cores.saturating_mul(threads_per_core.max(1));
+        assert!(count <= ID_LIMIT, "a machine has at most {ID_LIMIT} CPUs");
+        let cpus = (0..count).map(|id| {
             let core = id % cores;
             let node = core / cores_per_node;
             Cpu {
