@@ -64,10 +64,8 @@ impl<F: FnMut(&Transfer, &FileDevice) -> Mischief> Transport for Scripted<F> {
 }
 
 /// A file that passes for direct on any filesystem.
-fn scripted(
-    script: impl FnMut(&Transfer, &FileDevice) -> Mischief + 'static,
-) -> (Lane, Arc<[FileDevice]>) {
-    let files: Arc<[FileDevice]> = Arc::new([FileDevice {
+fn direct_file() -> Arc<[FileDevice]> {
+    Arc::new([FileDevice {
         access: super::Access::ReadWrite,
         info: DeviceInfo::new("scripted", 512),
         file: tempfile::tempfile().unwrap(),
@@ -77,16 +75,26 @@ fn scripted(
         failed_flush: Default::default(),
         fallbacks: Arc::default(),
         direct: AtomicBool::new(true),
-    }]);
-    let transport = Guard::new(
-        Scripted {
-            files: files.clone(),
-            script,
-        },
-        files.clone(),
-    );
-    let queue = Dispatcher::new(transport, slice::from_ref(&files[0].info));
-    (Lane::over(Box::new(queue)), files)
+    }])
+}
+
+fn lane(transport: impl Transport + 'static, files: &Arc<[FileDevice]>) -> Lane {
+    let transport = Guard::new(transport, files.clone());
+    Lane::over(Box::new(Dispatcher::new(
+        transport,
+        slice::from_ref(&files[0].info),
+    )))
+}
+
+fn scripted(
+    script: impl FnMut(&Transfer, &FileDevice) -> Mischief + 'static,
+) -> (Lane, Arc<[FileDevice]>) {
+    let files = direct_file();
+    let transport = Scripted {
+        files: files.clone(),
+        script,
+    };
+    (lane(transport, &files), files)
 }
 
 fn assert_batches_round_trip(lane: &mut Lane) {
@@ -178,4 +186,25 @@ fn only_an_interrupted_flush_is_retried() {
             assert_eq!(lane.result().is_ok(), code == libc::EINTR, "errno {code}");
         }
     }
+}
+
+#[test]
+fn a_flush_goes_beside_a_ring_that_takes_only_transfers() {
+    let files = direct_file();
+    let ring = Scripted {
+        files: files.clone(),
+        script: |transfer: &Transfer, _: &FileDevice| {
+            (transfer.kind == Kind::Flush).then_some(Err(errno(libc::EINVAL)))
+        },
+    };
+    let aside = SyncTransport::new(files.clone(), 4);
+    let mut lane = lane(FlushAside::new(ring, aside), &files);
+    lane.write(0, 0, &pattern(1, 1));
+    lane.flush(0);
+    assert!(
+        lane.finish()
+            .into_values()
+            .map(|it| it.is_ok())
+            .eq([true; 2])
+    );
 }

@@ -12,10 +12,13 @@ mod simulator;
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::sync::Arc;
 
 use nearpage_iodriver::{Blocking, Driver, Error, Options, Storage, open_with};
+use support::sandbox::child_command;
 use support::{BLOCK, pattern};
 
 const FILE_DRIVERS: [Driver; 2] = [Driver::Uring, Driver::Sync];
@@ -53,4 +56,24 @@ fn assert_reported_once(storage: &dyn Storage, words: &str) {
         .filter(|sentence| sentence.contains(words))
         .count();
     assert_eq!(count, 1, "{words:?} in {fallbacks:#?}");
+}
+
+/// In the child of [`assert_locked_until_killed`].
+fn hold_until_killed() {
+    println!("holding");
+    io::stdin().read_line(&mut String::new()).unwrap();
+}
+
+/// Runs the calling test in a child, which finds `path` as its directory and must lock that.
+fn assert_locked_until_killed(path: &Path) {
+    let mut command = child_command(path);
+    let mut child = (command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()).unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let held = lines.any(|line| line.unwrap().ends_with("holding"));
+    let storage = open_one(path, Driver::Uring);
+    let refused = storage.lock();
+    child.kill().unwrap();
+    child.wait().unwrap();
+    assert!(held && matches!(refused, Err(Error::Locked { .. })));
+    storage.lock().unwrap();
 }

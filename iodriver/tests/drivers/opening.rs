@@ -1,14 +1,12 @@
 //! Paths, and locks between processes.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
-use std::process::Stdio;
 
 use nearpage_iodriver::{Driver, Error, open};
 
-use crate::support::sandbox::{child_command, child_directory};
+use crate::support::sandbox::child_directory;
 use crate::support::scratch;
 use crate::{FILE_DRIVERS, open_one};
 
@@ -102,28 +100,14 @@ fn a_refused_lock_keeps_none_of_the_devices() {
 
 #[test]
 fn another_process_holds_the_lock_until_it_is_killed() {
-    if let Some(directory) = child_directory() {
-        let storage = open_one(directory.join("data"), Driver::Uring);
+    if let Some(path) = child_directory() {
+        let storage = open_one(path, Driver::Uring);
         storage.lock().unwrap();
         let _queue = storage.queue(4).unwrap();
-        println!("holding");
-        std::io::stdin().read_to_end(&mut Vec::new()).unwrap();
-        return;
+        return crate::hold_until_killed();
     }
     let directory = scratch();
-    let mut child = child_command(directory.path())
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-    let held = lines.any(|line| line.unwrap().ends_with("holding"));
-    let storage = open_one(directory.path().join("data"), Driver::Uring);
-    let refused = storage.lock();
-    child.kill().unwrap();
-    child.wait().unwrap();
-    assert!(held && matches!(refused, Err(Error::Locked { .. })));
-    storage.lock().unwrap();
+    crate::assert_locked_until_killed(&directory.path().join("data"));
 }
 
 #[test]

@@ -103,6 +103,10 @@ pub(super) fn usable_ranges(container: &File) -> io::Result<Vec<RangeInclusive<u
             _ => break,
         }
     }
+    Ok(ranges_in(&info))
+}
+
+fn ranges_in(info: &[u32]) -> Vec<RangeInclusive<u64>> {
     // A capability has its id and version, the offset of the next, and here a count and a gap.
     let mut offset = if info[1] & VFIO_IOMMU_INFO_CAPS != 0 {
         info[4]
@@ -116,14 +120,14 @@ pub(super) fn usable_ranges(container: &File) -> io::Result<Vec<RangeInclusive<u
         {
             let wide = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
             let ranges = ranges.as_chunks().0.iter().take(*count as usize);
-            return Ok(ranges
+            return ranges
                 .map(|&[a, b, c, d]| wide(a, b)..=wide(c, d))
-                .collect());
+                .collect();
         }
         offset = *next;
     }
     // The kernel says nothing only of an IOMMU that has no limits of its own to tell.
-    Ok(vec![1 << 32..=(1 << 39) - 1])
+    vec![1 << 32..=(1 << 39) - 1]
 }
 
 /// # Safety
@@ -181,4 +185,24 @@ pub(in crate::vfio) fn order_with_devices() {
     };
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     std::sync::atomic::fence(Ordering::SeqCst);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ranges_are_found_behind_other_capabilities() {
+        let info = [
+            &[84, VFIO_IOMMU_INFO_CAPS, 4096, 0, 24, 0][..],
+            &[1 << 16 | VFIO_IOMMU_TYPE1_INFO_DMA_AVAIL, 36, 65_535],
+            &[1 << 16 | VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE, 0, 2, 0],
+            &[0, 0, 0xFEDF_FFFF, 0],
+            &[0xFEF0_0000, 0, u32::MAX, 0x7F],
+        ];
+        assert_eq!(
+            ranges_in(&info.concat()),
+            [0..=0xFEDF_FFFF, 0xFEF0_0000..=(1 << 39) - 1]
+        );
+    }
 }

@@ -294,7 +294,7 @@ impl Function for Device {
         let state = lock(&self.0);
         match offset {
             _ if state.faults.is_gone => u32::MAX,
-            CAP => 1 << 24 | u32::from(state.shape.entries - 1),
+            CAP => u32::from(state.shape.ready_units) << 24 | u32::from(state.shape.entries - 1),
             4 => 1 << 5 | u32::from(state.shape.stride),
             VS => 0x1_0000 | u32::from(state.shape.minor_version) << 8,
             CSTS if state.faults.is_asleep => 0,

@@ -40,6 +40,8 @@ pub struct ModelShape {
     pub entries: u16,
     /// Doorbells are 4 bytes times two to this power apart.
     pub stride: u8,
+    /// How long it says that it may take to start, in units of 500 ms.
+    pub ready_units: u8,
     /// Whether it has a volatile write cache, and takes deallocations.
     pub has_extras: bool,
     /// False makes reads and writes succeed at once, unchecked and in order, to time the driver.
@@ -57,6 +59,7 @@ impl Default for ModelShape {
             pairs: 64,
             entries: 1024,
             stride: 0,
+            ready_units: 1,
             has_extras: true,
             moves_data: true,
         }

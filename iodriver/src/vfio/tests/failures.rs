@@ -4,9 +4,9 @@ use std::time::Duration;
 use std::{slice, thread};
 
 use super::*;
+use crate::Wait;
 use crate::support::lane::Lane;
 use crate::support::{MIB, arenas};
-use crate::{Operation, Request, Segment, Wait};
 
 const STUCK: Faults = Faults {
     bad_byte: None,
@@ -102,19 +102,8 @@ fn a_command_that_never_completes_is_an_error_and_cannot_write_afterwards() {
             refuses_reset,
             ..STUCK
         });
-        let into = &[Segment {
-            address: pool.base().as_ptr(),
-            bytes: BLOCK,
-        }];
-        let operation = Operation::Read { offset: 0, into };
         // SAFETY: the frame is left alone until the completion.
-        unsafe {
-            queue.submit(Request {
-                tag: 0,
-                device: 0,
-                operation,
-            })
-        };
+        unsafe { read_into(&mut *queue, &pool, 0, BLOCK) };
         queue.poll(Wait::ForOne, &mut completions);
         assert_says(
             completions.pop().unwrap().result,
@@ -357,22 +346,28 @@ fn a_read_of_one_frame_is_retried_and_fails_as_any_other() {
         ..Faults::default()
     };
     drives.drive(0).set_faults(bad(0x082));
-    let into = &[Segment {
-        address: pool.base().as_ptr(),
-        bytes: BLOCK,
-    }];
-    let operation = Operation::Read { offset: 0, into };
     // SAFETY: the frame is left alone until the completion.
-    unsafe {
-        queue.submit(Request {
-            tag: 0,
-            device: 0,
-            operation,
-        })
-    };
+    unsafe { read_into(&mut *queue, &pool, 0, BLOCK) };
     queue.poll(Wait::AtMost(Duration::from_millis(50)), &mut completions);
     drives.drive(0).set_faults(bad(0x281));
     queue.poll(Wait::ForOne, &mut completions);
     assert_eq!((completions.len(), queue.in_flight()), (1, 0));
     assert_says(completions.pop().unwrap().result, "unrecovered read error");
+}
+
+#[test]
+fn a_drive_that_never_starts_is_given_the_time_that_it_asks_for() {
+    let drives = ModelDrives::new(
+        1,
+        ModelShape {
+            ready_units: 2,
+            ..ModelShape::default()
+        },
+    );
+    drives.drive(0).set_faults(Faults {
+        is_asleep: true,
+        ..Faults::default()
+    });
+    assert_says(drives.open(&impatient()), "did not become ready within 1s");
+    assert!(!drives.drive(0).can_reach_memory());
 }

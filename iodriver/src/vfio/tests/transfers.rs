@@ -62,13 +62,7 @@ fn any_mix_of_segments_reads_back_on_any_shape_of_drive() {
             let mut run = |operation| {
                 let mut completions = Vec::new();
                 // SAFETY: it ends before the memory is used again.
-                unsafe {
-                    queue.submit(Request {
-                        tag: 0,
-                        device: 0,
-                        operation,
-                    })
-                };
+                unsafe { queue.submit(Request::new(0, 0, operation)) };
                 queue.poll(Wait::ForOne, &mut completions);
                 completions.pop().unwrap().result.unwrap();
             };
@@ -146,22 +140,8 @@ fn requests_wait_their_turn_for_lists_and_the_bounce_area() {
     storage.register(pool.clone());
     let (mut queue, mut completions) = (storage.queue(512).unwrap(), Vec::new());
     for offset in (0..bytes.len()).step_by(4 * BLOCK) {
-        let into = &[Segment {
-            address: pool.base().as_ptr().wrapping_add(offset),
-            bytes: 4 * BLOCK,
-        }];
-        let operation = Operation::Read {
-            offset: offset as u64,
-            into,
-        };
         // SAFETY: each has its own part of the pool, which is not looked at until all have ended.
-        unsafe {
-            queue.submit(Request {
-                tag: 0,
-                device: 0,
-                operation,
-            })
-        };
+        unsafe { read_into(&mut *queue, &pool, offset, 4 * BLOCK) };
     }
     while queue.in_flight() > 0 {
         queue.poll(Wait::ForOne, &mut completions);

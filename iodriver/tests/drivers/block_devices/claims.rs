@@ -1,7 +1,6 @@
 //! Devices that are in use, by others and by us.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -12,7 +11,7 @@ use super::{alias, assert_refused, assert_says};
 use crate::open_read_only;
 use crate::support::lane::Lane;
 use crate::support::loops::{Loop, run};
-use crate::support::sandbox::{child_command, child_directory};
+use crate::support::sandbox::child_directory;
 use crate::support::{BLOCK, MIB, pattern};
 use crate::{assert_works, open_one};
 
@@ -149,21 +148,10 @@ fn a_killed_writer_is_outwaited() {
         let (mut lane, bytes) = (Lane::new(&*storage, 64), pattern(1, 16));
         (0..64).for_each(|index| _ = lane.write(0, index * 16 * BLOCK as u64, &bytes));
         lane.poll(Wait::No);
-        println!("holding");
-        std::io::stdin().read_line(&mut String::new()).unwrap();
-        return;
+        return crate::hold_until_killed();
     }
     let device = Loop::new(16 * MIB, 512);
-    let mut command = child_command(device.path());
-    let mut child = (command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()).unwrap();
-    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-    let held = lines.any(|line| line.unwrap().ends_with("holding"));
-    let storage = open_one(device.path(), Driver::Uring);
-    let refused = storage.lock();
-    child.kill().unwrap();
-    child.wait().unwrap();
-    assert!(held && matches!(refused, Err(Error::Locked { .. })));
-    storage.lock().unwrap();
+    crate::assert_locked_until_killed(device.path());
 }
 
 #[test]
