@@ -231,7 +231,7 @@ impl Worker {
     /// Counts a committed change's accesses and acts on their hints, now that no latch is held.
     /// Runs that were undone leave no trace, so they cannot make a page look popular.
     pub(super) fn follow_up(&self) {
-        // Taken out, since readahead can wake a task that starts a change of its own.
+        // Taken out, so that a driver's panic cannot leave it for the next change to undo.
         let mut scratch = self.scratch.take();
         for index in 0..scratch.observed.len() {
             let Observed {

@@ -25,6 +25,7 @@ pub(crate) enum Face {
 pub(crate) struct Receipt {
     pub is_done: Cell<bool>,
     pub error: Cell<Option<Error>>,
+    /// Only ever one of our own executor's, so waking or dropping it runs no user code.
     pub waker: Cell<Option<Waker>>,
 }
 
@@ -60,12 +61,17 @@ impl Lane {
 
     /// As [`Self::poll`], for an executor that will run the woken tasks before it calls again.
     pub fn poll_for_tasks(&mut self, wait: Wait) {
+        self.has_woken = false;
         self.serve_backlog();
-        self.poll(if self.woken.is_empty() {
-            wait
-        } else {
-            Wait::No
-        });
+        self.poll(if self.has_woken { Wait::No } else { wait });
+    }
+
+    pub(super) fn settle_receipt(&mut self, receipt: &Receipt) {
+        receipt.is_done.set(true);
+        if let Some(waker) = receipt.waker.take() {
+            self.has_woken = true;
+            waker.wake();
+        }
     }
 
     fn serve_backlog(&mut self) {
@@ -96,8 +102,7 @@ impl Lane {
         let started = self.start_unless_needless(relation, *page, payer);
         if !self.reads.join(relation, *page, receipt) {
             receipt.error.set(started.err());
-            receipt.is_done.set(true);
-            self.woken.extend(receipt.waker.take());
+            self.settle_receipt(receipt);
         }
         while payer.is_none() && !receipt.is_done.get() {
             self.poll(Wait::ForOne);

@@ -12,7 +12,6 @@ mod write;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::Waker;
 
 use nearpage_iodriver::{Completion, Wait};
 use nearpage_numa::NodeId;
@@ -52,8 +51,8 @@ pub(crate) struct Lane {
     shared: Local<Shared>,
     pub table: Arc<Table>,
     pub pins: Pins,
-    /// Tasks whose reads have completed. The worker wakes them once it has let go of the lane.
-    pub woken: Vec<Waker>,
+    /// A task has been woken since its executor last polled.
+    has_woken: bool,
     role: Role,
     node: NodeId,
     partition: usize,
@@ -74,7 +73,7 @@ impl Lane {
             shared: Local::new(Arc::clone(shared)),
             table: shared.tables.lend(node, worker),
             pins: Pins::default(),
-            woken: Vec::new(),
+            has_woken: false,
             role,
             node,
             partition,

@@ -265,8 +265,7 @@ impl Lane {
             }
         }
         for (_, receipt) in &read.receipts {
-            receipt.is_done.set(true);
-            self.woken.extend(receipt.waker.take());
+            self.settle_receipt(receipt);
         }
         read.payer
             .inspect(|&payer| self.return_quota(payer, read.pages.len()));

@@ -152,9 +152,13 @@ impl Port {
     }
 
     pub(super) fn flush(&mut self, device: usize) -> Result<()> {
+        // The next transfer would take a flush that was left in flight for its own completion.
+        let guard = AbortOnPanic;
         // SAFETY: a flush names no memory.
         unsafe { self.submit(device, Operation::Flush) };
-        self.reap("flush", 1)
+        let result = self.reap("flush", 1);
+        std::mem::forget(guard);
+        result
     }
 
     /// # Safety

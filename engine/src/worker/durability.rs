@@ -34,17 +34,21 @@ impl Worker {
         log.awaited(volume, epoch, enlist).await
     }
 
-    /// Queues the tasks whose wait is over to be woken, and returns the epoch that the rest need.
+    /// A ticket that covers every commit so far, of any worker. A read can see a commit that is not
+    /// yet durable, so wait for this before you pass on what was read, or why a change gave up.
+    pub fn latest_commit(&self) -> Commit {
+        self.shared.log.ticket(self.shared.log.newest())
+    }
+
+    /// Wakes the tasks whose wait is over, and returns the epoch that the rest need.
     pub(super) fn settle_committers(&self) -> Option<u64> {
         let mut committers = self.committers.borrow_mut();
         let (log, volume) = (&self.shared.log, &self.shared.volume);
         let is_over = |(epoch, _): &mut (u64, Waker)| log.outcome(volume, *epoch).is_some();
-        let over = committers.extract_if(.., is_over).map(|(_, waker)| waker);
-        self.lane.borrow_mut().woken.extend(over);
+        (committers.extract_if(.., is_over)).for_each(|(_, waker)| waker.wake());
         committers.iter().map(|&(epoch, _)| epoch).min()
     }
 
-    /// Wakes no task, since that could run a change which waits for the reservation to end.
     #[cold]
     pub(crate) fn reserve_log(&self, bytes: usize) -> Result<Reservation<'_>> {
         self.shared

@@ -11,7 +11,7 @@ use std::thread::{self, Thread};
 
 use nearpage_iodriver::Wait;
 
-use super::Worker;
+use super::{Worker, check_outside};
 use crate::Result;
 use crate::lane::Receipt;
 
@@ -75,7 +75,8 @@ pub(crate) async fn yield_to_tasks() {
 }
 
 impl Worker {
-    /// Runs a future on this thread until it is done.
+    /// Runs a future on this thread until it is done. This blocks the thread, so the tasks of another
+    /// executor should use [`WorkerThreads`](crate::WorkerThreads) instead.
     pub fn run<F: Future>(&self, future: F) -> F::Output {
         self.run_all([future])
             .pop()
@@ -83,8 +84,8 @@ impl Worker {
     }
 
     /// Runs futures on this thread, with all of their misses in flight together, and returns their
-    /// results in order. A task yields when it misses or waits for a commit, and not while it
-    /// hits.
+    /// results in order. A task yields when it misses or waits for a commit, and now and then in a
+    /// scan. See [`Self::yield_now`].
     ///
     /// ```
     /// # use nearpage::*;
@@ -98,6 +99,12 @@ impl Worker {
     /// ```
     pub fn run_all<F: Future>(&self, futures: impl IntoIterator<Item = F>) -> Vec<F::Output> {
         self.run_tasks(futures, LogWriter::ThisThread)
+    }
+
+    /// Lets this thread's other tasks run. A task that only hits never yields by itself, so a long
+    /// loop of hits should call this now and then.
+    pub async fn yield_now(&self) {
+        yield_to_tasks().await;
     }
 
     pub(crate) fn run_tasks<F: Future>(
@@ -149,8 +156,12 @@ impl Worker {
             if unfinished == 0 {
                 return results.into_iter().flatten().collect();
             }
+            if check_outside().is_err() {
+                // No I/O under a latch. Our own futures fail there, so only others can be waiting.
+                thread::park();
+                continue;
+            }
             let awaited = self.settle_committers();
-            self.wake_tasks();
             let can_run = ready.bits.iter().any(|bits| bits.load(Relaxed) != 0);
             let is_reading = self.lane.borrow().has_work_for_tasks();
             match awaited {
@@ -187,7 +198,10 @@ impl Worker {
     pub(super) async fn completion(&self, receipt: &Receipt) -> Result<()> {
         let mut has_yielded = false;
         poll_fn(|context| {
-            if !receipt.is_done.get() && context.waker().data() != self.polling.get() {
+            // It may have been begun outside a closure, and resumed inside one.
+            check_outside()?;
+            let is_ours = context.waker().data() == self.polling.get();
+            if !is_ours && !receipt.is_done.get() {
                 // Another executor will not reap for us. Let its other tasks start their reads, and
                 // then wait here.
                 let wait = if std::mem::replace(&mut has_yielded, true) {
@@ -196,12 +210,17 @@ impl Worker {
                     Wait::No
                 };
                 self.with_lane(|lane| lane.poll_for_tasks(wait));
-                context.waker().wake_by_ref();
             }
             if receipt.is_done.get() {
                 return Poll::Ready(receipt.error.take().map_or(Ok(()), Err));
             }
-            receipt.waker.set(Some(context.waker().clone()));
+            if is_ours {
+                receipt.waker.set(Some(context.waker().clone()));
+            } else {
+                // A stranger's waker is user code. Were it kept, it would run wherever the read is
+                // reaped, such as in the middle of a change.
+                context.waker().wake_by_ref();
+            }
             Poll::Pending
         })
         .await

@@ -117,18 +117,7 @@ impl Worker {
     }
 
     pub(crate) fn with_lane<T>(&self, work: impl FnOnce(&mut Lane) -> T) -> T {
-        let result = work(&mut self.lane.borrow_mut());
-        self.wake_tasks();
-        result
-    }
-
-    /// A waker is user code and may call us, so it waits until lane, latches and token are let go.
-    fn wake_tasks(&self) {
-        while !nesting::is_inside()
-            && let Some(waker) = { self.lane.borrow_mut().woken.pop() }
-        {
-            waker.wake();
-        }
+        work(&mut self.lane.borrow_mut())
     }
 
     /// Pins a relation, having made sure that it is live and ours.

@@ -86,11 +86,8 @@ impl Worker {
         // A page that does not exist cannot be latched, so a run that relies on that can still be
         // overtaken by an allocation. It then queues again, behind the others.
         loop {
-            let held = (self.shared.token.take(), Inside::enter());
-            let outcome = attempt(Standing::Token);
-            drop(held);
-            self.wake_tasks();
-            if let Attempt::Done(value) = outcome? {
+            let _held = (self.shared.token.take(), Inside::enter());
+            if let Attempt::Done(value) = attempt(Standing::Token)? {
                 return Ok(value);
             }
         }

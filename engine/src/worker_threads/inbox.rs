@@ -28,8 +28,12 @@ impl<T> Inbox<T> {
         }))
     }
 
+    /// A closed inbox drops the job.
     pub fn push(&self, job: T) {
         let mut state = lock(&self.0);
+        if state.is_closed {
+            return drop(state);
+        }
         state.jobs.push_back(job);
         if let Some((task, waker)) = state.idle.pop() {
             state.is_idle[task] = false;
@@ -66,6 +70,13 @@ impl<T> Inbox<T> {
         drop(state);
         idle.into_iter().for_each(|(_, waker)| waker.wake());
     }
+
+    /// Closes it and drops its jobs, which tells their callers that they will never run.
+    pub fn abandon(&self) {
+        self.close();
+        let jobs = std::mem::take(&mut lock(&self.0).jobs);
+        drop(jobs);
+    }
 }
 
 #[test]
@@ -81,4 +92,13 @@ fn an_idle_task_that_is_woken_by_chance_leaves_the_job_to_the_chosen_one() {
         [poll(0), poll(1)],
         [Poll::Ready(Some('b')), Poll::Ready(None)]
     );
+}
+
+#[test]
+fn an_abandoned_inbox_keeps_no_job() {
+    let (inbox, job) = (Inbox::new(1), std::rc::Rc::new(()));
+    inbox.push(job.clone());
+    inbox.abandon();
+    inbox.push(job.clone());
+    assert_eq!(std::rc::Rc::strong_count(&job), 1);
 }

@@ -5,6 +5,7 @@ mod job;
 
 use std::cell::Cell;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -92,6 +93,9 @@ impl WorkerThreads {
     /// A thread runs up to 1,024 jobs together, and further ones wait their turn. With the `_async`
     /// calls their misses overlap and their commits share flushes. A job that blocks holds up the
     /// others of its thread.
+    ///
+    /// Nothing bounds the jobs that wait, so bound your requests. A job should not await another
+    /// of these threads' jobs, since that one may be waiting for its place.
     pub fn spawn<T: Send + 'static>(
         &self,
         body: impl AsyncFnOnce(&Worker) -> T + Send + 'static,
@@ -123,7 +127,12 @@ impl Desk {
             }
         };
         let tasks = (0..JOBS_AT_ONCE).map(take_jobs);
-        worker.run_tasks(tasks, LogWriter::LogThread);
+        let run = AssertUnwindSafe(|| worker.run_tasks(tasks, LogWriter::LogThread));
+        // Jobs catch their own panics, so this is a driver's.
+        if let Err(panic) = catch_unwind(run) {
+            self.inbox.abandon();
+            resume_unwind(panic);
+        }
     }
 }
 

@@ -210,3 +210,20 @@ fn failed_page_writes_stop_no_commit_and_are_tried_again() {
         }
     });
 }
+
+#[test]
+fn driver_that_panics_in_a_flush_ends_the_process_before_its_queue_is_used_again() {
+    use std::os::unix::process::ExitStatusExt;
+
+    if crate::child::is_child() {
+        crate::child::set_limit(libc::RLIMIT_CORE, 0);
+        let (_, tap, engine, table) = tapped(1);
+        let worker = engine.worker().unwrap();
+        tap.trip(Kind::Flush, 0, || panic!("in the driver"));
+        let _ = worker.wait_durable(store(&worker, &table, 0, 1).unwrap());
+        crate::child::kill_self();
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let output = crate::child::command(folder.path()).output().unwrap();
+    assert_eq!(output.status.signal(), Some(libc::SIGABRT));
+}

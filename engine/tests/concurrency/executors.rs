@@ -3,11 +3,11 @@
 use std::future::poll_fn;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 
-use nearpage::{Engine, Strategy};
+use nearpage::Strategy;
 
 use crate::slow_storage::SlowStorage;
 use crate::support::{Content, SMALLEST_POOL_PAGES, add, cold_relation, content, watched};
@@ -118,51 +118,6 @@ fn task_can_be_woken_from_another_thread() {
         for (seen, page) in worker.run_all((0..100).map(task)).into_iter().zip(0..) {
             assert_eq!(seen.unwrap(), Some(Content::new(0, page)));
         }
-    });
-}
-
-/// Notes, each time that it is woken, whether it could call the engine.
-struct Caller(Arc<Engine>, Mutex<Vec<bool>>);
-
-impl Wake for Caller {
-    fn wake(self: Arc<Self>) {
-        let could_call = self.0.open_or_create("other").is_ok();
-        self.1.lock().unwrap().push(could_call);
-    }
-}
-
-#[test]
-fn waker_never_runs_inside_a_change() {
-    const MISSES_BEFORE_TOKEN: u64 = 64;
-    watched(|| {
-        let engine = Arc::new(SlowStorage::open(1024, 0).0);
-        let table = &cold_relation(&engine, "table", 200).with_strategy(Strategy::Random);
-        let worker = engine.worker().unwrap();
-        let caller = Arc::new(Caller(Arc::clone(&engine), Mutex::default()));
-        let waker = Waker::from(Arc::clone(&caller));
-        let mut read = Box::pin(worker.peek_async(table, 199, |page| page.u8(0)));
-        // Each run finds one more cold page, until the change reads the rest under the token. The
-        // task's read starts just before that run, so that the run reaps it.
-        let change = worker.atomically_async(|change| {
-            (0..100).try_for_each(|page| change.write(table, page).map(drop))
-        });
-        let mut change = Box::pin(change);
-        let mut idle = Context::from_waker(Waker::noop());
-        for _ in 0..MISSES_BEFORE_TOKEN {
-            assert!(change.as_mut().poll(&mut idle).is_pending());
-        }
-        worker.peek(table, MISSES_BEFORE_TOKEN - 1, |_| ()).unwrap();
-        assert!(
-            read.as_mut()
-                .poll(&mut Context::from_waker(&waker))
-                .is_pending()
-        );
-        caller.1.lock().unwrap().clear();
-        assert!(matches!(
-            change.as_mut().poll(&mut idle),
-            Poll::Ready(Ok(((), _)))
-        ));
-        assert_eq!(*caller.1.lock().unwrap(), [true]);
     });
 }
 

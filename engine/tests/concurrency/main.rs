@@ -6,5 +6,6 @@ mod exhaustion;
 mod idle;
 mod misuse;
 mod model;
+mod reentry;
 mod slow_storage;
 mod support;
