@@ -1,10 +1,9 @@
 //! What the verifiers share: each page in use must be reached exactly once.
 
-use nearpage::{Inspection, Relation, RelationSummary, Result, Worker};
+use nearpage::{Relation, Result, Worker};
 
 use crate::bytes::{Bytes, Tag};
 use crate::structure::{damaged, if_present};
-use crate::{BTree, Heap, btree, heap};
 
 /// What a verifier counted in a sound structure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,23 +15,6 @@ pub struct Shape {
     pub pages: u64,
     /// The levels of the tree, or of the heap's free-space map.
     pub height: u32,
-}
-
-/// Verifies the tree or heap in a relation of a volume that is not open. `None` if it is neither.
-///
-/// The first fault is an [`Error::DamagedStructure`](nearpage::Error::DamagedStructure).
-pub fn verify(inspection: &Inspection, relation: &RelationSummary) -> Result<Option<Shape>> {
-    let verifier = match relation.kind {
-        BTree::KIND => btree::verify,
-        Heap::KIND => heap::verify,
-        _ => return Ok(None),
-    };
-    let read = |number: u64| {
-        let page = inspection.page(&relation.name, number)?;
-        let fails = || damaged(&relation.name, number, "its checksum fails");
-        page.is_sound.then_some(page.payload).ok_or_else(fails)
-    };
-    Audit::run(&relation.name, relation.pages, &read, verifier).map(Some)
 }
 
 type Verifier = fn(&mut Audit<'_>) -> Result<()>;
@@ -56,7 +38,7 @@ pub(crate) struct Audit<'a> {
 }
 
 impl<'a> Audit<'a> {
-    fn run(
+    pub fn run(
         name: &'a str,
         length: u64,
         read: &'a dyn Fn(u64) -> Result<Vec<u8>>,

@@ -29,11 +29,13 @@ mod audit;
 mod btree;
 mod bytes;
 mod heap;
+mod offline;
 mod overflow;
 mod pages;
 mod structure;
 
-pub use self::audit::{Shape, verify};
-pub use self::btree::{BTree, Cursor, Direction, KeyRange};
+pub use self::audit::Shape;
+pub use self::btree::{BTree, Cursor, Direction, KeyRange, prefix};
 pub use self::heap::{Heap, RowId, Scan};
+pub use self::offline::verify;
 pub use self::overflow::MAX_VALUE_BYTES;

@@ -142,6 +142,22 @@ pub(crate) enum Reader<'a> {
     Change(&'a Change<'a>),
 }
 
+/// Keeps a scan of resident pages from starving the other tasks of its worker.
+#[derive(Default)]
+pub(crate) struct Turn(u32);
+
+impl Turn {
+    const ENTRIES: u32 = 1024;
+
+    #[inline]
+    pub async fn step(&mut self, worker: &Worker) {
+        self.0 = (self.0 + 1) % Self::ENTRIES;
+        if self.0 == 0 {
+            worker.yield_now().await;
+        }
+    }
+}
+
 /// The page that leads to those read next, as it was.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Link(Option<(u64, Version)>);

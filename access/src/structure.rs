@@ -1,23 +1,39 @@
 //! What the tree and the heap have in common: a tagged relation whose page 0 is made on first use.
 
-use nearpage::{Change, Engine, Error, PageMut, Relation, RelationOptions, Result};
+use nearpage::{Change, Engine, Error, Relation, RelationOptions, Result};
 
 /// The tree's root, and the root of the heap's map. A relation without it holds nothing.
 pub(crate) const ROOT: u64 = 0;
 
-pub(crate) fn check_kind(relation: &Relation, kind: u32, expected: &'static str) -> Result<()> {
-    if relation.kind() == kind {
-        return Ok(());
-    }
-    Err(Error::wrong_kind(
-        relation.name(),
-        relation.kind(),
-        expected,
-    ))
+/// What marks the relations of one structure. The last byte of the tag is the layout's version.
+#[derive(Clone, Copy)]
+pub(crate) struct Kind {
+    pub tag: u32,
+    pub name: &'static str,
 }
 
-pub(crate) fn find_or_create(engine: &Engine, name: &str, kind: u32) -> Result<Relation> {
-    engine.open_or_create_with(name, &RelationOptions::new().kind(kind))
+impl Kind {
+    /// Whether a relation holds this structure. If it does in a later layout, that is an error.
+    pub fn matches(self, relation: &str, tag: u32) -> Result<bool> {
+        if tag >> 8 == self.tag >> 8 && tag > self.tag {
+            return Err(Error::unsupported_structure(relation, tag, self.name));
+        }
+        Ok(tag == self.tag)
+    }
+
+    pub fn check(self, relation: &Relation) -> Result<()> {
+        let (name, tag) = (relation.name(), relation.kind());
+        (self.matches(name, tag)?.then_some(()))
+            .ok_or_else(|| Error::wrong_kind(name, tag, self.name))
+    }
+
+    /// One that exists may be of any kind, so that [`Self::check`] can say what is wrong.
+    pub fn find_or_create(self, engine: &Engine, name: &str) -> Result<Relation> {
+        match engine.open_or_create_with(name, &RelationOptions::new().kind(self.tag)) {
+            Err(Error::WrongKind { .. }) => engine.relation(name),
+            found => found,
+        }
+    }
 }
 
 /// `None` for a page that is free or past the end.
@@ -28,18 +44,6 @@ pub(crate) fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
         Err(Error::PageFree { .. } | Error::PageOutOfRange { .. }) => Ok(None),
         Err(error) => Err(error),
     }
-}
-
-/// For a change that has found no root.
-pub(crate) fn allocate_root<'c>(
-    change: &'c Change<'_>,
-    relation: &Relation,
-) -> Result<PageMut<'c>> {
-    let page = change.allocate(relation)?;
-    // Another change is making it.
-    (page.number().get() == ROOT)
-        .then_some(page)
-        .ok_or_else(|| change.fail(Error::Restart))
 }
 
 /// Inside a change this may only mean that the pages read do not fit together, which the engine

@@ -7,7 +7,6 @@ use nearpage_numa::CpuId;
 
 use crate::checkpoint::{self, Kind};
 use crate::lane::{Lane, Role};
-use crate::relation::Phase;
 use crate::shared::Shared;
 use crate::sync::lock;
 use crate::volume::Port;
@@ -61,7 +60,7 @@ impl Threads {
         self.others.into_iter().for_each(join);
         for relation in shared.registry.all() {
             let _transition = lock(&relation.transition);
-            relation.set_phase(Phase::Closed);
+            relation.close();
         }
         shared.volume.space.close();
         let closed = (self.checkpointer.as_ref())

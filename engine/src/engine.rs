@@ -135,19 +135,22 @@ impl Engine {
             })
     }
 
-    /// Finds a relation, or creates it.
+    /// Finds a relation of kind 0, or creates it.
     pub fn open_or_create(&self, name: &str) -> Result<Relation> {
         self.open_or_create_with(name, &RelationOptions::new())
     }
 
-    /// Finds a relation, or creates it with options. One that exists keeps its own, so compare its
-    /// [`kind`](Relation::kind) if that matters.
+    /// Finds a relation, or creates it with options. One that exists stays logged or unlogged as it
+    /// is, and gives [`Error::WrongKind`] unless it has that [`kind`](RelationOptions::kind).
     pub fn open_or_create_with(&self, name: &str, options: &RelationOptions) -> Result<Relation> {
         check_outside()?;
         loop {
             match (self.relation(name)).or_else(|_| self.create_with(name, options)) {
                 // Another thread made it in between.
                 Err(Error::RelationExists { .. }) => {}
+                Ok(other) if other.kind() != options.kind => {
+                    return Err(Error::wrong_kind(name, other.kind(), "what was asked for"));
+                }
                 result => return result,
             }
         }
@@ -335,7 +338,7 @@ impl Engine {
     }
 
     /// Makes everything durable and lets go of the volume. It waits for changes that are running,
-    /// and for no worker: from then on their changes and misses give [`Error::Closed`].
+    /// and for no worker: from then on their reads and changes give [`Error::Closed`].
     pub fn close(mut self) -> Result<()> {
         check_outside()?;
         std::mem::take(&mut self.threads).close(&self.shared)

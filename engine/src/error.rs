@@ -63,7 +63,7 @@ pub enum Error {
     #[non_exhaustive]
     WrongDevice { device: String, reason: String },
     /// Another engine has the volume open.
-    #[error("{device} is in use by another engine\n  fix: close that one first")]
+    #[error("{device} is in use by another engine\n  fix: close that one, and drop its workers")]
     #[non_exhaustive]
     Locked { device: String },
     /// No device has room. Reads go on, and so do changes to existing pages.
@@ -139,6 +139,17 @@ pub enum Error {
         relation: String,
         kind: u32,
         expected: &'static str,
+    },
+    /// A structure is in a layout that a newer version wrote.
+    #[error(
+        "relation {relation:?} is {what} in a layout that this version lacks: its kind is \
+         {kind:#x}\n  fix: use a newer version"
+    )]
+    #[non_exhaustive]
+    UnsupportedStructure {
+        relation: String,
+        kind: u32,
+        what: &'static str,
     },
     /// A key, value or row is longer than a structure takes.
     #[error("a {what} of {bytes} bytes is too long: the limit is {limit}")]
@@ -255,6 +266,19 @@ impl Error {
         }
     }
 
+    /// An [`Error::UnsupportedStructure`], for one of your own. `what` reads as "a queue" does.
+    pub fn unsupported_structure(
+        relation: impl Into<String>,
+        kind: u32,
+        what: &'static str,
+    ) -> Self {
+        Self::UnsupportedStructure {
+            relation: relation.into(),
+            kind,
+            what,
+        }
+    }
+
     /// An [`Error::TooLarge`], for a structure of your own. `what` reads as "message" does.
     pub fn too_large(what: &'static str, bytes: usize, limit: usize) -> Self {
         Self::TooLarge { what, bytes, limit }
@@ -295,6 +319,29 @@ fn describe_io(operation: &'static str, device: &str, cause: &io::Error) -> Stri
         io::Error::from_raw_os_error,
     );
     nearpage_iodriver::Error::io(operation, device, source).to_string()
+}
+
+/// The original stays inside, for [`io::Error::downcast`].
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        use io::ErrorKind as Kind;
+        let kind = match &error {
+            Error::Io { cause, .. } => cause.kind(),
+            Error::DiskFull { .. } => Kind::StorageFull,
+            Error::Locked { .. } => Kind::ResourceBusy,
+            Error::NoSuchRelation { .. } | Error::MissingDevice { .. } => Kind::NotFound,
+            Error::RelationExists { .. } => Kind::AlreadyExists,
+            Error::InvalidSetting { .. } | Error::InvalidInput { .. } | Error::TooLarge { .. } => {
+                Kind::InvalidInput
+            }
+            Error::DamagedPage { .. }
+            | Error::DamagedVolume { .. }
+            | Error::DamagedLog { .. }
+            | Error::DamagedStructure { .. } => Kind::InvalidData,
+            _ => Kind::Other,
+        };
+        Self::new(kind, error)
+    }
 }
 
 impl From<nearpage_numa::Error> for Error {

@@ -12,7 +12,7 @@ use super::lookup::{Descent, Seen, misplaced};
 use super::node::Node;
 use super::upcoming::Upcoming;
 use crate::bytes::part;
-use crate::pages::{Blocking, Pages, Query, Reader, Yielding, now, until_error};
+use crate::pages::{Blocking, Pages, Query, Reader, Turn, Yielding, now, until_error};
 
 /// The order of a [`Cursor`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +37,7 @@ pub struct Cursor<'a> {
     slots: Range<usize>,
     key: Vec<u8>,
     long_value: Vec<u8>,
+    turn: Turn,
 }
 
 /// The keys whose leaves have not been copied: from `from` up to, but without, `to`.
@@ -122,6 +123,7 @@ impl<'a> Cursor<'a> {
             slots: 0..0,
             key: Vec::new(),
             long_value: Vec::new(),
+            turn: Turn::default(),
         }
     }
 
@@ -137,10 +139,14 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// As [`Self::next`], letting other tasks run during a miss. Dropping the future loses no entry.
+    /// As [`Self::next`], letting other tasks run during a miss and every 1,024 calls. Dropping the
+    /// future loses no entry.
     pub async fn next_async(&mut self) -> Result<Option<(&[u8], &[u8])>> {
         match self.reader {
-            Reader::Worker(worker) => self.advance(Yielding(worker)).await,
+            Reader::Worker(worker) => {
+                self.turn.step(worker).await;
+                self.advance(Yielding(worker)).await
+            }
             Reader::Change(_) => self.next(),
         }
     }

@@ -34,3 +34,24 @@ key_ranges!(
     RangeToInclusive<K>,
     (Bound<K>, Bound<K>)
 );
+
+/// The range of all keys that start with `bytes`.
+///
+/// ```
+/// # use nearpage::*;
+/// # use nearpage_access::*;
+/// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+/// # let (tree, worker) = (BTree::open_or_create(&engine, "tree")?, engine.worker()?);
+/// tree.load(&worker, [("team/7", "red"), ("user/1", "Ada"), ("user/2", "Alan")])?;
+/// assert_eq!(tree.range(&worker, prefix("user/"), Direction::Forward).copied().count(), 2);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn prefix(bytes: impl AsRef<[u8]>) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
+    let first = bytes.as_ref().to_vec();
+    let end = (first.iter().rposition(|&byte| byte < u8::MAX))
+        .map(|last| [&first[..last], &[first[last] + 1]].concat());
+    (
+        Bound::Included(first),
+        end.map_or(Bound::Unbounded, Bound::Excluded),
+    )
+}

@@ -18,11 +18,16 @@ mod write;
 use nearpage::{Engine, Relation, Result, Worker};
 
 pub use self::cursor::{Cursor, Direction};
-pub use self::key_range::KeyRange;
+pub use self::key_range::{KeyRange, prefix};
 pub(crate) use self::verifier::verify;
 use crate::Shape;
 use crate::audit::verify_live;
-use crate::structure::{check_kind, find_or_create};
+use crate::structure::Kind;
+
+pub(crate) const KIND: Kind = Kind {
+    tag: BTree::KIND,
+    name: "a B+tree",
+};
 
 /// An ordered map from bytes to bytes, in one relation. Any thread may use it.
 ///
@@ -40,13 +45,13 @@ impl BTree {
     /// The tree in a relation of [`Self::KIND`], whose strategy it follows. An empty relation is an
     /// empty tree.
     pub fn open(relation: Relation) -> Result<Self> {
-        check_kind(&relation, Self::KIND, "a B+tree")?;
+        KIND.check(&relation)?;
         Ok(Self { relation })
     }
 
     /// Finds a tree by name, or creates a logged one.
     pub fn open_or_create(engine: &Engine, name: &str) -> Result<Self> {
-        Self::open(find_or_create(engine, name, Self::KIND)?)
+        Self::open(KIND.find_or_create(engine, name)?)
     }
 
     /// Its relation, to drop it, to make it logged, or to empty it by truncating it to 0 pages.

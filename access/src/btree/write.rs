@@ -12,7 +12,7 @@ use super::lookup::{Descent, misplaced};
 use super::node::{Header, Node, Stored};
 use crate::overflow::{self, MAX_VALUE_BYTES};
 use crate::pages::now;
-use crate::structure::{ROOT, allocate_root, check_size, check_within, whole};
+use crate::structure::{ROOT, check_size, check_within, whole};
 
 impl BTree {
     /// Sets the value of `key`. True if the key is new.
@@ -173,7 +173,7 @@ impl BTree {
         if let Some(latched) = self.latch(change, key, 0)? {
             return Ok(latched);
         }
-        let mut root = allocate_root(change, &self.relation)?;
+        let mut root = change.write_root(&self.relation)?;
         let header = Header {
             cells: root.bytes().len(),
             ..Header::default()

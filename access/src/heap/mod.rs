@@ -17,7 +17,12 @@ pub use self::read::Scan;
 pub(crate) use self::verifier::verify;
 use crate::Shape;
 use crate::audit::verify_live;
-use crate::structure::{check_kind, find_or_create};
+use crate::structure::Kind;
+
+pub(crate) const KIND: Kind = Kind {
+    tag: Heap::KIND,
+    name: "a heap",
+};
 
 /// Names a row for as long as it exists, however it changes. A later insert may get it again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,7 +70,7 @@ impl Heap {
     /// The heap in a relation of [`Self::KIND`], whose strategy it follows. An empty relation is an
     /// empty heap.
     pub fn open(relation: Relation) -> Result<Self> {
-        check_kind(&relation, Self::KIND, "a heap")?;
+        KIND.check(&relation)?;
         Ok(Self {
             relation,
             lanes: Arc::new(Lanes::new()),
@@ -74,7 +79,7 @@ impl Heap {
 
     /// Finds a heap by name, or creates a logged one.
     pub fn open_or_create(engine: &Engine, name: &str) -> Result<Self> {
-        Self::open(find_or_create(engine, name, Self::KIND)?)
+        Self::open(KIND.find_or_create(engine, name)?)
     }
 
     /// Its relation, to drop it, to make it logged, or to empty it by truncating it to 0 pages.

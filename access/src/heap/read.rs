@@ -9,7 +9,7 @@ use super::rows::{Header, Kind};
 use super::{Heap, RowId};
 use crate::bytes::part;
 use crate::overflow;
-use crate::pages::{Blocking, Link, Pages, Query, Reader, Yielding, now, until_error};
+use crate::pages::{Blocking, Link, Pages, Query, Reader, Turn, Yielding, now, until_error};
 use crate::structure::{damaged, if_present};
 
 struct Get<'a> {
@@ -149,6 +149,7 @@ pub struct Scan<'a> {
     /// The slots of `page` that are still to be shown.
     slots: Range<usize>,
     far_row: Vec<u8>,
+    turn: Turn,
 }
 
 impl<'a> Scan<'a> {
@@ -161,6 +162,7 @@ impl<'a> Scan<'a> {
             unread: 0..end,
             slots: 0..0,
             far_row: Vec::new(),
+            turn: Turn::default(),
         }
     }
 
@@ -176,10 +178,14 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// As [`Self::next`], letting other tasks run during a miss. Dropping the future loses no row.
+    /// As [`Self::next`], letting other tasks run during a miss and every 1,024 calls. Dropping the
+    /// future loses no row.
     pub async fn next_async(&mut self) -> Result<Option<(RowId, &[u8])>> {
         match self.reader {
-            Reader::Worker(worker) => self.advance(Yielding(worker)).await,
+            Reader::Worker(worker) => {
+                self.turn.step(worker).await;
+                self.advance(Yielding(worker)).await
+            }
             Reader::Change(_) => self.next(),
         }
     }

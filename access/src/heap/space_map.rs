@@ -8,7 +8,7 @@ use nearpage::{Change, Error, PageMut, PageView, Relation, Result};
 
 use crate::audit::Audit;
 use crate::bytes::{Bytes, Tag};
-use crate::structure::{ROOT, allocate_root, damaged, if_present};
+use crate::structure::{ROOT, damaged, if_present};
 
 /// After the tag, the level and the highest class in the node.
 const ENTRIES: usize = 8;
@@ -84,7 +84,9 @@ pub(super) fn find(
         Level::of(view).map(|level| (level, view.u8(HIGHEST)))
     }))?;
     let Some(root) = root else {
-        allocate_root(change, relation)?.write(0, &[Tag::SpaceMap as u8]);
+        change
+            .write_root(relation)?
+            .write(0, &[Tag::SpaceMap as u8]);
         return Ok(None);
     };
     let (level, highest) = root.ok_or_else(|| not_a_map(relation.name(), ROOT))?;

@@ -196,3 +196,29 @@ fn rows_can_be_deleted_from_a_heap_that_has_filled_the_disk() {
     assert_eq!(insert().unwrap(), ids[ids.len() - 5]);
     assert_eq!(heap.verify(&worker).unwrap().entries, ids.len() as u64);
 }
+
+#[test]
+fn later_layout_asks_for_a_newer_version_and_is_never_taken_for_a_stranger() {
+    let storage = nearpage::MemoryStorage::simulator(1, 1);
+    let engine = settings(&storage, 4096, 256).open().unwrap();
+    for (name, kind) in [("tree", BTree::KIND + 1), ("heap", Heap::KIND + 1)] {
+        let options = nearpage::RelationOptions::new().kind(kind);
+        engine.create_with(name, &options).unwrap();
+    }
+    let mut errors = vec![
+        BTree::open_or_create(&engine, "tree").unwrap_err(),
+        Heap::open_or_create(&engine, "heap").unwrap_err(),
+    ];
+    engine.close().unwrap();
+    let inspection = settings(&storage, 4096, 256).inspect().unwrap().unwrap();
+    for relation in inspection.relations() {
+        errors.push(nearpage_access::verify(&inspection, &relation).unwrap_err());
+    }
+    assert_eq!(errors.len(), 4);
+    for error in errors {
+        assert!(
+            matches!(error, Error::UnsupportedStructure { .. }),
+            "{error}"
+        );
+    }
+}

@@ -60,6 +60,22 @@ impl Change<'_> {
         Ok(PageMut::open(self, index).expect("the page is new"))
     }
 
+    /// Latches page 0, where a structure usually keeps its root, and first allocates it if it does
+    /// not exist. It is then zeros.
+    pub fn write_root(&self, relation: &Relation) -> Result<PageMut<'_>> {
+        let is_held = || (self.worker.scratch.borrow_mut()).position(&relation.state, 0);
+        match self.write(relation, 0) {
+            // A page that this change has freed cannot be allocated again before it commits.
+            Err(Error::PageFree { .. } | Error::PageOutOfRange { .. }) if is_held().is_none() => {}
+            found => return found,
+        }
+        let page = self.allocate(relation)?;
+        // Otherwise another change is making it.
+        (page.number().get() == 0)
+            .then_some(page)
+            .ok_or_else(|| self.fail(Error::Restart))
+    }
+
     fn claim<'r>(&self, relation: &'r Pinned) -> Claim<'r> {
         let Some((page, entry)) = relation.try_lock_free_page() else {
             return self.append(relation);

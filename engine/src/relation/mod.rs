@@ -89,7 +89,7 @@ impl fmt::Debug for Relation {
 /// How a relation is created.
 #[derive(Clone, Debug, Default)]
 pub struct RelationOptions {
-    kind: u32,
+    pub(crate) kind: u32,
     is_unlogged: bool,
 }
 
@@ -100,6 +100,7 @@ impl RelationOptions {
     }
 
     /// A tag of your own, 0 by default, by which a structure can tell its relations from others.
+    /// Those from `0x6e70_0000` to `0x6e70_ffff` are kept for nearpage's own structures.
     #[must_use]
     pub fn kind(mut self, kind: u32) -> Self {
         self.kind = kind;

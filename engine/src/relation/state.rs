@@ -44,6 +44,8 @@ pub(crate) struct Stamps {
 /// Aligned so that the reference count of its `Arc` has a cache line to itself.
 #[repr(C, align(128))]
 pub(crate) struct RelationState {
+    /// The serial, until the engine is closed. A hit compares this, and so needs no other check.
+    serial_while_open: AtomicU64,
     /// Unique in the process, and larger than that of any earlier user of the slot.
     pub serial: u64,
     /// A small index for per-thread tables, reused after a drop.
@@ -73,8 +75,10 @@ pub(crate) struct RelationState {
 impl RelationState {
     pub fn new(record: &RelationRecord, label: &Label, slot: u32) -> Result<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(1);
+        let serial = SERIALS.fetch_add(1, Relaxed);
         let state = Self {
-            serial: SERIALS.fetch_add(1, Relaxed),
+            serial_while_open: serial.into(),
+            serial,
             slot,
             phase: AtomicU8::new(if record.marked || record.is_logged {
                 Phase::Writable
@@ -156,6 +160,17 @@ impl RelationState {
 
     pub fn set_phase(&self, phase: Phase) {
         self.phase.store(phase as u8, SeqCst);
+    }
+
+    /// The caller holds `transition`.
+    pub fn close(&self) {
+        self.set_phase(Phase::Closed);
+        self.serial_while_open.store(u64::MAX, SeqCst);
+    }
+
+    #[inline]
+    pub fn is_open_as(&self, serial: u64) -> bool {
+        self.serial_while_open.load(Relaxed) == serial
     }
 
     /// The phase, unless it is a final one.

@@ -36,7 +36,7 @@ impl Row {
 /// A row for each relation slot.
 pub(crate) struct Table {
     rows: Segmented<Row, 3>,
-    /// Counts that have no row: their relation's slot has moved on, or memory ran out.
+    /// Counts that have no row: their relation's slot has moved on, it is closed, or memory ran out.
     stray: Row,
     /// The number of rows in use and the sum of those since emptied. Readers hold it throughout.
     ledger: Mutex<(u32, Counters)>,
@@ -44,11 +44,11 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    /// A row here shows that the relation belongs to this thread's engine.
+    /// A row here shows that the relation belongs to this thread's engine, and that this is open.
     #[inline]
     pub fn existing_row(&self, relation: &RelationState) -> Option<&Row> {
         let row = self.rows.get(relation.slot.into())?;
-        (row.serial.load(Relaxed) == relation.serial).then_some(row)
+        relation.is_open_as(row.serial.load(Relaxed)).then_some(row)
     }
 
     /// The caller has made sure that the relation belongs to this thread's engine.

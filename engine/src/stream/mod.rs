@@ -18,6 +18,9 @@ use crate::lane::Face;
 use crate::worker::{Hint, at_once};
 use crate::{Error, PageNumber, Relation, Result, Worker};
 
+/// On the async face, a stream of resident pages lets other tasks run this often.
+const PAGES_A_TURN: u32 = 256;
+
 /// Pages in a given order, read ahead. No latch is held between them.
 ///
 /// After an error, the next call goes on with the following page.
@@ -34,6 +37,7 @@ pub struct Stream<'w, Pages = Range<u64>> {
     window: Window,
     /// The page last drawn from `pages`, and how many in a row led up to it.
     run: (u64, u32),
+    steps_since_yield: u32,
 }
 
 impl Worker {
@@ -92,6 +96,7 @@ impl Worker {
             started: 0,
             window: Window::CLOSED,
             run: (0, 0),
+            steps_since_yield: 0,
         }
     }
 
@@ -158,7 +163,8 @@ impl<Pages: Iterator<Item: Into<PageNumber>>> Stream<'_, Pages> {
         at_once(self.advance(Face::Blocking, visit))
     }
 
-    /// As [`Self::next`], letting other tasks run during a miss. Dropping the future loses no page.
+    /// As [`Self::next`], letting other tasks run during a miss and every 256 pages. Dropping the
+    /// future loses no page.
     pub async fn next_async<T>(
         &mut self,
         visit: impl FnOnce(PageNumber, &[u8]) -> T,
@@ -177,6 +183,10 @@ impl<Pages: Iterator<Item: Into<PageNumber>>> Stream<'_, Pages> {
         };
         let mut visit = Some(visit);
         while !self.has_ended {
+            self.steps_since_yield = (self.steps_since_yield + 1) % PAGES_A_TURN;
+            if face == Face::Async && self.steps_since_yield == 0 {
+                self.worker.yield_now().await;
+            }
             self.look_ahead()?;
             let Some(&page) = self.upcoming.front() else {
                 break;

@@ -20,6 +20,7 @@ mod own_errors;
 mod raw_creation;
 mod raw_devices;
 mod recovery;
+mod roots;
 mod sandboxes;
 mod separate_log;
 mod statistics;

@@ -67,3 +67,11 @@ fn only_the_last_runs_error_counts() {
     second_run(0).unwrap();
     assert_eq!(stored(&worker, &table, 0), 7);
 }
+
+#[test]
+fn io_error_has_a_fitting_kind_and_keeps_the_original() {
+    let engine = in_memory(1 << 20).open().unwrap();
+    let error = std::io::Error::from(engine.relation("absent").unwrap_err());
+    assert_eq!(error.kind(), std::io::ErrorKind::NotFound);
+    assert!(matches!(error.downcast(), Ok(Error::NoSuchRelation { .. })));
+}

@@ -104,3 +104,18 @@ fn async_streams_share_a_worker_and_a_small_pool() {
     }));
     assert_eq!(shown, vec![Vec::from_iter(0..600); 5]);
 }
+
+#[test]
+fn stream_of_resident_pages_lets_another_task_run() {
+    let engine = in_memory(8 << 20).open().unwrap();
+    let (table, worker) = (zeros(&engine, "table", 600), engine.worker().unwrap());
+    let seen = std::cell::Cell::new(0);
+    let task = async |is_scan: bool| {
+        let mut stream = worker.stream(&table, .., Strategy::Sequential);
+        while is_scan && stream.next_async(|_, _| ()).await.unwrap().is_some() {
+            seen.set(seen.get() + 1);
+        }
+        seen.get()
+    };
+    assert_eq!(worker.run_all([task(true), task(false)]), [600, 255]);
+}

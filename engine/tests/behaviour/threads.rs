@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use nearpage::Topology;
+use nearpage::{Error, Topology};
 use nearpage_numa::{current_thread_cpus, pin_current_thread};
 
 use crate::child;
@@ -88,4 +88,20 @@ fn idle_engine_sleeps_and_a_closed_one_has_no_threads() {
         engine.close().unwrap();
         eventually("the threads end", || engine_threads("State:").is_empty());
     });
+}
+
+#[test]
+fn worker_of_a_closed_engine_serves_no_page_that_it_still_has() {
+    let engine = in_memory(1 << 20).open().unwrap();
+    let (table, worker) = (load(&engine, "table", 1, 1), engine.worker().unwrap());
+    check(&worker, &table, 1, [0]);
+    assert!(worker.resident(&table).is_some());
+    engine.close().unwrap();
+    assert_fails!(worker.peek(&table, 0, |_| ()), Error::Closed);
+    assert_fails!(worker.read(&table, 0, |_| ()), Error::Closed);
+    assert_fails!(
+        worker.apply(|change| change.peek(&table, 0, |_| ())),
+        Error::Closed
+    );
+    assert!(worker.resident(&table).is_none());
 }

@@ -123,3 +123,19 @@ fn thread_without_a_worker_waits_on_the_engine_for_the_later_of_two_tickets() {
         assert_eq!(stored(&engine.worker().unwrap(), &table, 0), 2);
     });
 }
+
+#[test]
+fn latest_commit_covers_what_a_reader_saw_of_another_worker() {
+    watched(|| {
+        let (_, tap, engine, table) = tapped(1);
+        let [reader, writer] = [(); 2].map(|()| engine.worker().unwrap());
+        let hold = tap.hold(Kind::LogWrite);
+        let written = store(&writer, &table, 0, 9).unwrap();
+        assert_eq!(stored(&reader, &table, 0), 9);
+        let ticket = reader.latest_commit();
+        assert!(!engine.is_durable(ticket));
+        drop(hold);
+        reader.wait_durable(ticket).unwrap();
+        assert!(engine.is_durable(written));
+    });
+}
