@@ -29,7 +29,6 @@
 
 mod background;
 mod builder;
-mod change;
 mod checkpoint;
 mod checksum;
 mod cleaner;
@@ -37,22 +36,17 @@ mod engine;
 mod error;
 mod inspection;
 mod lane;
-mod local;
+mod lifecycle;
 mod log;
 mod page;
 mod plan;
 mod pool;
 mod recovery;
 mod relation;
-#[cfg(test)]
-mod scaling_tests;
-mod seating;
-mod segmented;
 mod shared;
 mod statistics;
-mod steward;
 mod stream;
-mod sync;
+mod support;
 mod volume;
 mod worker;
 mod worker_threads;
@@ -61,7 +55,6 @@ pub use nearpage_iodriver::{Driver, FaultTarget, MemoryStorage, Polling, Storage
 pub use nearpage_numa::{Backing, CpuId, NodeId, Topology};
 
 pub use self::builder::Builder;
-pub use self::change::{Change, PageMut};
 pub use self::engine::{Engine, Granted, GrantedDevice};
 pub use self::error::{Error, Result};
 pub use self::inspection::{
@@ -72,10 +65,9 @@ pub use self::log::Commit;
 pub use self::page::PageNumber;
 pub use self::plan::{CleanerPlace, Fill, Placement, PlacementPlan, PoolShare, WorkerPlace};
 pub use self::recovery::Recovery;
-pub use self::relation::{Relation, RelationOptions};
+pub use self::relation::{Relation, RelationOptions, Strategy};
 pub use self::statistics::{Counters, Statistics, WorkerId};
-pub use self::stream::{Strategy, Stream};
-pub use self::worker::{Glimpse, PageView, Resident, Version, Worker};
+pub use self::worker::{Change, Glimpse, PageMut, PageView, Resident, Stream, Version, Worker};
 pub use self::worker_threads::{Job, WorkerThreads};
 
 #[cfg(doctest)]

@@ -3,7 +3,6 @@
 mod opening;
 mod placing;
 
-use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +12,7 @@ use nearpage_numa::{Backing, Topology};
 
 use crate::plan::MIN_POOL_PAGES;
 use crate::volume::{MAX_DEVICES, MAX_EXTENT_BYTES, is_page_size};
-use crate::{Error, Fill, Placement, Result};
+use crate::{Engine, Error, Fill, Placement, Result};
 
 const MAX_CLEANERS: usize = 64;
 const MAX_PARTITIONS: usize = 4096;
@@ -42,8 +41,15 @@ pub struct Builder {
     workers: Option<usize>,
 }
 
+impl Engine {
+    /// The default settings, to which a path must be added.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+}
+
 impl Builder {
-    pub(crate) fn new() -> Self {
+    fn new() -> Self {
         Self {
             paths: Vec::new(),
             storage: None,
@@ -258,24 +264,4 @@ fn check_device_count(count: usize) -> Result<()> {
         "path",
         format!("a volume has 1 to {MAX_DEVICES} devices, and {count} were named"),
     ))
-}
-
-/// The one of `options` that `text` names, whatever its case, dashes and underscores.
-pub(crate) fn choose<T: Copy + Display>(
-    setting: &'static str,
-    text: &str,
-    options: &[T],
-) -> Result<T> {
-    let plain = |name: &str| name.trim().to_ascii_lowercase().replace(['-', '_'], "");
-    options
-        .iter()
-        .copied()
-        .find(|option| plain(&option.to_string()) == plain(text))
-        .ok_or_else(|| {
-            let names: Vec<String> = options.iter().map(T::to_string).collect();
-            Error::setting(
-                setting,
-                format!("{text:?} is not one of {}", names.join(", ")),
-            )
-        })
 }

@@ -2,17 +2,14 @@
 //! One engine thread makes them, when half of the log is in use or when someone asks.
 
 mod pace;
-mod requests;
-mod waiting;
 
 use std::time::Duration;
 
 use self::pace::GivingWay;
-pub(crate) use self::requests::{Checkpoints, Kind};
 use crate::Result;
 use crate::lane::{FullSpeed, Lane};
 use crate::relation::Pins;
-use crate::shared::Shared;
+use crate::shared::{Kind, Shared};
 use crate::volume::{Catalog, Contents};
 
 /// The pause before one that failed is tried again unasked.

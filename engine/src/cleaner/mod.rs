@@ -2,9 +2,6 @@
 
 mod levels;
 
-use std::collections::VecDeque;
-use std::ops::Range;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use nearpage_iodriver::{Polling, Wait};
@@ -13,10 +10,7 @@ use self::levels::Levels;
 use crate::lane::Lane;
 use crate::pool::BATCH;
 use crate::shared::Shared;
-use crate::sync::{Bell, lock};
 
-/// A cleaner that is this far behind drops further requests, and their senders do the writing.
-const MAX_REQUESTS: usize = 64;
 /// The pause after a failed write.
 const BACKOFF: Duration = Duration::from_millis(10);
 
@@ -24,26 +18,6 @@ const BACKOFF: Duration = Duration::from_millis(10);
 /// that had work within the last second or so only naps, and looks for more by itself.
 const NAP: Duration = Duration::from_micros(100);
 const MAX_NAPS: u32 = 8000;
-
-/// Pages of the relation in a slot, to be written now.
-type WriteBehind = (u32, Range<u64>);
-
-#[derive(Default)]
-pub(crate) struct Inbox {
-    pub bell: Bell,
-    requests: Mutex<VecDeque<WriteBehind>>,
-}
-
-impl Inbox {
-    pub fn write_behind(&self, slot: u32, pages: Range<u64>) {
-        let mut requests = lock(&self.requests);
-        if requests.len() < MAX_REQUESTS {
-            requests.push_back((slot, pages));
-        }
-        drop(requests);
-        self.bell.ring();
-    }
-}
 
 pub(crate) fn run(shared: &Shared, index: usize, mut lane: Lane) {
     let (inbox, partitions) = (
@@ -59,8 +33,7 @@ pub(crate) fn run(shared: &Shared, index: usize, mut lane: Lane) {
         for partition in partitions.clone() {
             has_worked |= refill(shared, &mut lane, partition);
         }
-        let request = lock(&inbox.requests).pop_front();
-        if let Some((slot, pages)) = request {
+        if let Some((slot, pages)) = inbox.next_request() {
             // If the slot has changed hands, this merely writes some other pages early.
             lane.pin_slot(slot)
                 .map(|relation| lane.write_range(&relation, pages));

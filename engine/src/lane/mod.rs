@@ -23,10 +23,10 @@ use self::read::Reads;
 pub(crate) use self::read::max_read_pages;
 use self::write::Writes;
 use crate::Result;
-use crate::local::Local;
 use crate::relation::{Pinned, Pins};
 use crate::shared::Shared;
 use crate::statistics::{Table, WorkerId};
+use crate::support::local::Local;
 use crate::volume::Port;
 
 const QUEUE_DEPTH: u32 = 256;

@@ -9,7 +9,7 @@ use crossbeam_utils::CachePadded;
 
 use super::credit::{PADDING, Reservation};
 use super::{Log, Structure};
-use crate::sync::lock;
+use crate::support::sync::lock;
 use crate::volume::Writer;
 
 /// This much is worth a write, without waiting for the clock.

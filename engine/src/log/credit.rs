@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::Log;
 use super::block::CAPACITY;
-use crate::sync::{Token, lock};
+use crate::support::sync::{Token, lock};
 
 /// A group ends with a block that is partly empty. Each buffer pays for that with its first record.
 /// The group uses one payment, and the other buffers keep theirs.

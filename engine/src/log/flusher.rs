@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 
 use super::Log;
 use crate::Result;
-use crate::sync::{Bell, lock};
+use crate::support::nesting::{Inside, check_outside};
+use crate::support::sync::{Bell, lock};
 use crate::volume::{Port, Volume};
-use crate::worker::{Inside, check_outside};
 
 /// How long records may lie in a buffer before a write of them begins, unless one is running.
 const TICK: Duration = Duration::from_millis(5);

@@ -12,7 +12,7 @@ use super::block::CAPACITY;
 use super::buffer::{Buffer, Records};
 use super::credit::PADDING;
 use super::{Log, Point};
-use crate::sync::{lock, wait};
+use crate::support::sync::{lock, wait};
 use crate::volume::{BLOCK_BYTES, Port, Volume};
 use crate::{Error, Result};
 

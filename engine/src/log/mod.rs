@@ -40,7 +40,7 @@ pub(crate) use self::replay::replay;
 use self::room::Layout;
 use self::shadow::Shadow;
 use self::writer::GroupWriter;
-use crate::sync::{Bell, lock};
+use crate::support::sync::{Bell, lock};
 use crate::volume::{BLOCK_BYTES, Catalog, Contents, Label, Port, Ranges, Roles, Span, Volume};
 use crate::{Error, Result};
 

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::block::CAPACITY;
 use super::{Log, Point};
-use crate::sync::lock;
+use crate::support::sync::lock;
 use crate::volume::{Anchor, BLOCK_BYTES, Contents, Place, Port, Ranges, Span, Volume};
 use crate::{Error, Result};
 

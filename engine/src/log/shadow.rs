@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use super::record::{Bounds, Flaw};
 use super::{Point, replay};
-use crate::sync::lock;
+use crate::support::sync::lock;
 use crate::volume::Catalog;
 
 struct State {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Log;
 use super::block::{CAPACITY, Header};
 use crate::Result;
-use crate::sync::lock;
+use crate::support::sync::lock;
 use crate::volume::{BLOCK_BYTES, Blocks, Port};
 
 /// A larger group is written in several rounds.

@@ -32,7 +32,7 @@ impl FromStr for Placement {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        crate::builder::choose(
+        crate::support::names::choose(
             "placement",
             text,
             &[Self::Local, Self::Interleave, Self::Remote],
@@ -65,6 +65,6 @@ impl FromStr for Fill {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        crate::builder::choose("fill", text, &[Self::Compact, Self::Spread])
+        crate::support::names::choose("fill", text, &[Self::Compact, Self::Spread])
     }
 }

@@ -49,6 +49,10 @@ pub(crate) struct Descriptor {
     state: AtomicU8,
 }
 
+#[allow(unsafe_code)]
+// SAFETY: it holds only atomic integers.
+unsafe impl crate::support::segmented::Zeroable for Descriptor {}
+
 impl Descriptor {
     /// Marks a free frame as in use. Returns who freed it, and whether it needs a new ticket.
     pub(super) fn take(&self, queue: Queue) -> (Source, bool) {

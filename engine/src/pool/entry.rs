@@ -44,6 +44,10 @@ pub(crate) struct Entry {
 
 const _: () = assert!(size_of::<Entry>() == 16);
 
+#[allow(unsafe_code)]
+// SAFETY: it holds only atomic integers.
+unsafe impl crate::support::segmented::Zeroable for Entry {}
+
 impl Entry {
     #[inline]
     pub fn frame(&self) -> FrameId {

@@ -32,9 +32,9 @@ pub(crate) use self::replacement::Queue;
 use self::replacement::{Clock, Queues};
 pub(crate) use self::staging::{Lease, Staging};
 pub(crate) use self::words::Words;
-use crate::plan::Plan;
-use crate::segmented::Zeroed;
-use crate::sync::lock;
+use crate::plan::{Plan, share};
+use crate::support::segmented::Zeroed;
+use crate::support::sync::lock;
 use crate::{Error, Result};
 
 /// Cleaners put at most this many thousandths of the frames on freelists. With staging, and a batch
@@ -79,11 +79,6 @@ pub(crate) struct Pool {
     evictions: CachePadded<AtomicU64>,
     /// Whether there have been any. Unlike the count, this stays in every core's cache.
     has_filled: AtomicBool,
-}
-
-/// The `index`th of `parts` near-equal pieces of `0..total`.
-pub(crate) fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
-    total * index / parts..total * (index + 1) / parts
 }
 
 impl Pool {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::replacement::Queue;
 use super::{BATCH, FrameId};
-use crate::sync::lock;
+use crate::support::sync::lock;
 
 pub(super) struct Lists {
     free: Vec<FrameId>,

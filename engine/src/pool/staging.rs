@@ -9,7 +9,7 @@ use nearpage_iodriver::Segment;
 use super::streaming::copy_past_caches;
 use super::{FrameId, Frames};
 use crate::page::HEADER_BYTES;
-use crate::sync::{lock, wait};
+use crate::support::sync::{lock, wait};
 
 /// One node's staging area, cut into at most 64 equal units.
 pub(crate) struct Staging {

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::Result;
-use crate::segmented::Segmented;
-use crate::sync::lock;
+use crate::support::segmented::Segmented;
+use crate::support::sync::lock;
 use crate::volume::{Geometry, Growth, Place, RelationRecord, Span, Volume};
 
 pub(crate) struct Extents {

@@ -64,7 +64,7 @@ impl Length {
             .map_err(|old| old & PAGES)
     }
 
-    pub(super) fn thaw(&self) {
+    pub fn thaw(&self) {
         self.0.fetch_and(!FROZEN, SeqCst);
     }
 }

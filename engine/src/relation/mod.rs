@@ -1,11 +1,10 @@
 //! Relations: numbered pages under a name.
 
-mod durability;
 mod extents;
 mod length;
-mod lifecycle;
 mod registry;
 mod state;
+mod strategy;
 mod summary;
 
 use std::fmt;
@@ -14,8 +13,8 @@ use std::sync::Arc;
 pub(crate) use self::length::Thawed;
 pub(crate) use self::registry::{Pinned, Pins, Registry};
 pub(crate) use self::state::{Phase, RelationState};
+pub use self::strategy::Strategy;
 pub(crate) use self::summary::Trait;
-use crate::Strategy;
 
 /// A handle on a relation, which any thread may use. Clone it once a thread, not once an access.
 #[derive(Clone)]
@@ -90,7 +89,7 @@ impl fmt::Debug for Relation {
 #[derive(Clone, Debug, Default)]
 pub struct RelationOptions {
     pub(crate) kind: u32,
-    is_unlogged: bool,
+    pub(crate) is_unlogged: bool,
 }
 
 impl RelationOptions {

@@ -9,8 +9,8 @@ use crossbeam_utils::CachePadded;
 use slab::Slab;
 
 use super::{Phase, RelationState};
-use crate::local::Local;
-use crate::sync::lock;
+use crate::support::local::Local;
+use crate::support::sync::lock;
 use crate::volume::{Catalog, Label, RelationRecord};
 use crate::{Error, Result};
 

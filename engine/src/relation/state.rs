@@ -12,7 +12,7 @@ use super::length::Length;
 use super::summary::{RANGE_PAGES, Summary, Trait};
 use crate::page::Identity;
 use crate::pool::{Entry, Outcome, Standing, Word};
-use crate::segmented::Segmented;
+use crate::support::segmented::Segmented;
 use crate::volume::{Label, RelationRecord};
 use crate::{Error, PageNumber, Result};
 
@@ -143,7 +143,7 @@ impl RelationState {
         self.is_logged.load(SeqCst)
     }
 
-    pub(super) fn set_logged(&self) {
+    pub fn set_logged(&self) {
         self.is_logged.store(true, SeqCst);
     }
 

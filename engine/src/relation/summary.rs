@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::Result;
 use crate::pool::Word;
-use crate::segmented::Segmented;
+use crate::support::segmented::Segmented;
 
 pub(super) const RANGE_PAGES: u64 = 256;
 

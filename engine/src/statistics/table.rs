@@ -9,8 +9,8 @@ use nearpage_numa::NodeId;
 
 use super::{Counters, EVENTS, Event, Statistics, WorkerId};
 use crate::relation::RelationState;
-use crate::segmented::Segmented;
-use crate::sync::lock;
+use crate::support::segmented::Segmented;
+use crate::support::sync::lock;
 
 /// One thread's counts for one relation. Only that thread stores here.
 #[derive(Default)]
@@ -20,6 +20,10 @@ pub(crate) struct Row {
     serial: AtomicU64,
     counts: [AtomicU64; EVENTS],
 }
+
+#[allow(unsafe_code)]
+// SAFETY: it holds only atomic integers, and is aligned to a cache line.
+unsafe impl crate::support::segmented::Zeroable for Row {}
 
 impl Row {
     #[inline]

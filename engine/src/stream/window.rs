@@ -5,11 +5,11 @@ use crate::shared::Shared;
 
 const MAX_BYTES: usize = 8 << 20;
 /// `Normal` reads ahead from this many consecutive pages on.
-pub(super) const RUN_PAGES: u32 = 3;
+pub(crate) const RUN_PAGES: u32 = 3;
 
 /// A distance that doubles while pages miss and shrinks while they hit.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Window {
+pub(crate) struct Window {
     distance: usize,
     /// The pages that are added at a time.
     step: usize,

@@ -39,7 +39,7 @@ use self::room::CatalogRoom;
 use self::root::Root;
 pub(crate) use self::space::{Growth, Space};
 pub(crate) use self::survey::Survey;
-use crate::sync::Token;
+use crate::support::sync::Token;
 use crate::{Error, Result};
 
 /// The start of each device, which extents never use.

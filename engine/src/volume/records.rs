@@ -6,7 +6,7 @@
 use super::root::{Root, slot_of, slot_offset};
 use super::{Anchor, Blocks, Place, Port, Volume};
 use crate::checksum::crc32c;
-use crate::sync::lock;
+use crate::support::sync::lock;
 use crate::{Error, Result};
 
 /// An open volume's root claims this many ids ahead, so that none is used twice after a crash. No

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use super::root::Root;
 use super::{Catalog, Growth, RelationRecord, Space, Span, catalog};
 use crate::Result;
-use crate::sync::lock;
+use crate::support::sync::lock;
 
 const FIRST_AREA_BYTES: u64 = 16 << 10;
 

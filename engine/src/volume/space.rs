@@ -11,7 +11,7 @@ use super::codec::BLOCK_BYTES;
 use super::geometry::{MAX_DEVICE_BYTES, Place, Span};
 use super::ranges::Ranges;
 use super::{HEADER_REGION_BYTES, Roles};
-use crate::sync::{Bell, lock};
+use crate::support::sync::{Bell, lock};
 use crate::{Error, Result};
 
 /// A device doubles until it grows by this many of the largest extents at a time.

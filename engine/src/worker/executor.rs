@@ -61,19 +61,6 @@ pub(crate) enum LogWriter {
     LogThread,
 }
 
-/// Lets the executor's other tasks run, and its reads be reaped.
-pub(crate) async fn yield_to_tasks() {
-    let mut has_yielded = false;
-    poll_fn(|context| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await
-}
-
 impl Worker {
     /// Runs a future on this thread until it is done. This blocks the thread, so the tasks of another
     /// executor should use [`WorkerThreads`](crate::WorkerThreads) instead.
@@ -104,7 +91,15 @@ impl Worker {
     /// Lets this thread's other tasks run. A task that only hits never yields by itself, so a long
     /// loop of hits should call this now and then.
     pub async fn yield_now(&self) {
-        yield_to_tasks().await;
+        let mut has_yielded = false;
+        poll_fn(|context| {
+            if std::mem::replace(&mut has_yielded, true) {
+                return Poll::Ready(());
+            }
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await
     }
 
     pub(crate) fn run_tasks<F: Future>(

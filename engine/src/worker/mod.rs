@@ -1,11 +1,12 @@
 //! A thread's attachment to an engine.
 
 mod access;
+mod change;
 mod durability;
 mod executor;
-mod nesting;
 mod resident;
 mod retry;
+mod stream;
 mod view;
 
 use std::cell::{Cell, RefCell};
@@ -15,12 +16,14 @@ use std::task::Waker;
 
 use nearpage_numa::NodeId;
 
-pub(crate) use self::executor::{LogWriter, at_once, yield_to_tasks};
-pub(crate) use self::nesting::{Inside, check_outside};
+use self::change::Scratch;
+pub use self::change::{Change, PageMut};
+pub(crate) use self::executor::LogWriter;
+use self::executor::at_once;
 pub use self::resident::{Glimpse, Resident};
-pub(crate) use self::retry::{Attempt, Obstacle, Stall};
+use self::retry::{Attempt, Obstacle, Stall};
+pub use self::stream::Stream;
 pub use self::view::{PageView, Version};
-use crate::change::Scratch;
 use crate::lane::{Lane, Role};
 use crate::log::Buffer;
 use crate::pool::{Arrival, Entry, Frames};
@@ -28,6 +31,7 @@ use crate::relation::{Pinned, RelationState};
 use crate::shared::Shared;
 use crate::statistics::{Event, Row, Table, WorkerId};
 use crate::stream::{Runs, Trail};
+use crate::support::nesting::{Inside, check_outside};
 use crate::{Error, Relation, Result, Strategy};
 
 /// What an access says about the accesses to come.
@@ -54,12 +58,12 @@ impl Hint {
 /// The closures that it runs must not call the engine again, other than through the
 /// [`Change`](crate::Change) that they are given: that is [`Error::Nested`], every time.
 pub struct Worker {
-    pub(crate) frames: Frames,
-    pub(crate) table: Arc<Table>,
+    frames: Frames,
+    table: Arc<Table>,
     pub(crate) shared: Arc<Shared>,
-    pub(crate) partition: usize,
-    pub(crate) scratch: RefCell<Scratch>,
-    pub(crate) log_buffer: Arc<Buffer>,
+    partition: usize,
+    scratch: RefCell<Scratch>,
+    log_buffer: Arc<Buffer>,
     lane: RefCell<Lane>,
     /// Tasks of our executor that wait for an epoch.
     committers: RefCell<Vec<(u64, Waker)>>,

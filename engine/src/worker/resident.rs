@@ -3,11 +3,11 @@
 use std::fmt;
 use std::ops::Deref;
 
-use super::nesting::is_inside;
 use super::{Hint, PageView, Version, Worker};
 use crate::pool::{Entry, prefetch_line};
 use crate::relation::RelationState;
 use crate::statistics::Row;
+use crate::support::nesting::is_inside;
 use crate::{PageNumber, Relation};
 
 /// Those pages of a relation that are in the pool. Nothing here reads from a device, waits or takes

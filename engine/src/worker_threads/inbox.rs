@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::sync::Mutex;
 use std::task::{Poll, Waker};
 
-use crate::sync::lock;
+use crate::support::sync::lock;
 
 pub(super) struct Inbox<T>(Mutex<State<T>>);
 

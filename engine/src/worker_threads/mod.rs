@@ -16,7 +16,8 @@ pub use self::job::Job;
 use self::job::Work;
 use crate::background::spawn;
 use crate::shared::Shared;
-use crate::worker::{LogWriter, check_outside, yield_to_tasks};
+use crate::support::nesting::check_outside;
+use crate::worker::LogWriter;
 use crate::{Error, Result, Worker};
 
 const MAX_THREADS: usize = 4096;
@@ -123,7 +124,7 @@ impl Desk {
             while let Some(work) = self.inbox.take(task).await {
                 work(worker, &on_finish).await;
                 // Or a steady flow of hits would starve the jobs that wait for a read or a flush.
-                yield_to_tasks().await;
+                worker.yield_now().await;
             }
         };
         let tasks = (0..JOBS_AT_ONCE).map(take_jobs);

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, Ordering};
 use nearpage_numa::ZeroedMemory;
 
 use crate::Result;
-use crate::sync::lock;
+use crate::support::sync::lock;
 
 /// # Safety
 /// All zero bytes are a valid value, the alignment is at most 4,096, and dropping does nothing.
@@ -18,12 +18,6 @@ pub(crate) unsafe trait Zeroable: Sync + Default {}
 unsafe impl Zeroable for AtomicU8 {}
 // SAFETY: as above.
 unsafe impl Zeroable for AtomicU64 {}
-// SAFETY: it holds only atomic integers.
-unsafe impl Zeroable for crate::pool::Entry {}
-// SAFETY: it holds only atomic integers.
-unsafe impl Zeroable for crate::pool::Descriptor {}
-// SAFETY: it holds only atomic integers, and is aligned to a cache line.
-unsafe impl Zeroable for crate::statistics::Row {}
 
 /// Smaller slabs come from the heap, since a process gets only some 65,000 mappings.
 const MAP_FROM_BYTES: usize = 64 << 10;

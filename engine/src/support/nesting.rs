@@ -27,7 +27,7 @@ impl Drop for Inside {
 }
 
 #[inline(always)]
-pub(super) fn is_inside() -> bool {
+pub(crate) fn is_inside() -> bool {
     IS_INSIDE.get()
 }
 

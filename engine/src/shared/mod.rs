@@ -1,20 +1,26 @@
 //! What an engine's threads have in common. Workers keep it alive past a close.
 
+mod checkpoints;
+mod inbox;
+mod seating;
+mod waiting;
+
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
 
-use crate::checkpoint::Checkpoints;
-use crate::cleaner::Inbox;
+use self::checkpoints::Checkpoints;
+pub(crate) use self::checkpoints::Kind;
+use self::inbox::Inbox;
+use self::seating::Seating;
 use crate::log::Log;
 use crate::plan::Plan;
 use crate::pool::Pool;
 use crate::relation::Registry;
-use crate::seating::Seating;
 use crate::statistics::Tables;
-use crate::sync::{Token, lock};
+use crate::support::sync::{Token, lock};
 use crate::volume::{Geometry, Volume, VolumeLock};
 
 /// Aligned so that the reference count of its `Arc` has a cache line to itself.

@@ -1,16 +1,17 @@
 //! Starting and stopping the engine's own threads.
 
+mod steward;
+
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use nearpage_numa::CpuId;
 
-use crate::checkpoint::{self, Kind};
 use crate::lane::{Lane, Role};
-use crate::shared::Shared;
-use crate::sync::lock;
+use crate::shared::{Kind, Shared};
+use crate::support::sync::lock;
 use crate::volume::Port;
-use crate::{Error, Result, cleaner, steward};
+use crate::{Error, Result, checkpoint, cleaner};
 
 #[derive(Default)]
 pub(crate) struct Threads {

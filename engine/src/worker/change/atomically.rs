@@ -4,7 +4,7 @@ use super::Change;
 use super::finish::Need;
 use crate::lane::Face;
 use crate::pool::Standing;
-use crate::worker::{at_once, yield_to_tasks};
+use crate::worker::at_once;
 use crate::{Commit, Error, Result, Worker};
 
 /// Stands in for an error of the caller's type, which has been put aside.
@@ -145,7 +145,7 @@ impl Worker {
                     self.with_lane(|lane| shared.make_writable(&relation, &mut lane.port))?;
                 }
                 // It may be waiting for what another task or thread will do.
-                Err(Error::Restart) if caller == Face::Async => yield_to_tasks().await,
+                Err(Error::Restart) if caller == Face::Async => self.yield_now().await,
                 Err(Error::Restart) => std::thread::yield_now(),
                 Err(error) if shared.trims_log_after(&error, &mut trims) => {}
                 Err(error) => return Err(error),

@@ -55,6 +55,6 @@ impl FromStr for Strategy {
             Self::BulkRead,
             Self::BulkWrite,
         ];
-        crate::builder::choose("strategy", text, &all)
+        crate::support::names::choose("strategy", text, &all)
     }
 }

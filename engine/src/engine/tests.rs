@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::pool::{Outcome, Standing};
 use crate::relation::Trait;
-use crate::sync::lock;
+use crate::support::sync::lock;
 use crate::{Driver, Engine, Error, Relation, Strategy, Worker};
 
 const POOL_PAGES: u64 = 256;

@@ -3,7 +3,7 @@
 use crate::shared::Shared;
 use crate::volume::Port;
 
-pub(crate) fn run(shared: &Shared, mut port: Port) {
+pub(super) fn run(shared: &Shared, mut port: Port) {
     let (volume, log) = (&shared.volume, &shared.log);
     while !shared.is_closing() {
         if log.runs_low()

@@ -3,9 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::Kind;
+use super::{Kind, Shared};
 use crate::log::Reservation;
-use crate::shared::Shared;
 use crate::volume::Port;
 use crate::{Error, Result};
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use nearpage_numa::CpuId;
 
 use crate::plan::Plan;
-use crate::sync::lock;
+use crate::support::sync::lock;
 
 pub(crate) struct Seating {
     occupants: Mutex<Vec<usize>>,

@@ -10,7 +10,7 @@ mod scratch;
 use std::fmt;
 
 pub use self::page::PageMut;
-pub(crate) use self::scratch::Scratch;
+pub(super) use self::scratch::Scratch;
 use self::scratch::{Held, Observed, Origin, Seen};
 use crate::pool::{Entry, Mode, Outcome, Standing, Word};
 use crate::relation::{Phase, Pinned, Trait};

@@ -3,11 +3,11 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, MutexGuard};
 
-use super::{Phase, RelationState};
 use crate::lane::{FullSpeed, Lane};
 use crate::log::{MAX_BODY_BYTES, Structure};
+use crate::relation::{Phase, RelationState};
 use crate::shared::Shared;
-use crate::sync::lock;
+use crate::support::sync::lock;
 use crate::volume::{Port, RelationRecord, Writer};
 use crate::{Error, Result};
 

@@ -4,12 +4,12 @@ mod settings;
 mod view;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use nearpage_numa::{Binding, CpuId, Home, NodeId, Topology};
 
 pub use self::settings::{Fill, Placement};
 pub use self::view::{CleanerPlace, PlacementPlan, PoolShare, WorkerPlace};
-use crate::pool::share;
 use crate::{Error, Result};
 
 /// The smallest pool, and the smallest share of one that a node is given.
@@ -42,7 +42,7 @@ pub(crate) struct CleanerPlan {
     pub node: NodeId,
     pub has_own_core: bool,
     pub cpus: Vec<CpuId>,
-    pub partitions: std::ops::Range<usize>,
+    pub partitions: Range<usize>,
 }
 
 /// A place for a worker.
@@ -62,6 +62,11 @@ pub(crate) struct Plan {
     /// False for a copied or simulated topology, whose CPU and node ids mean nothing here.
     pub is_real: bool,
     pub fallbacks: Vec<String>,
+}
+
+/// The `index`th of `parts` near-equal pieces of `0..total`.
+pub(crate) fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
+    total * index / parts..total * (index + 1) / parts
 }
 
 impl Plan {

@@ -1,15 +1,17 @@
 //! Creating, growing, truncating and dropping a relation.
 
+mod unlogged;
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Phase, RelationOptions, RelationState, Trait};
 use crate::log::Structure;
 use crate::pool::BATCH;
+use crate::relation::{Phase, RelationOptions, RelationState, Trait};
 use crate::shared::Shared;
 use crate::statistics::Event;
-use crate::sync::{Turn, lock};
+use crate::support::sync::{Turn, lock};
 use crate::volume::{Growth, MAX_NAME_BYTES, PageSet, RelationRecord, Writer};
 use crate::{Error, PageNumber, Result};
 

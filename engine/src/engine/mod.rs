@@ -1,21 +1,21 @@
 //! An open volume with its pool.
 
+mod granted;
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 use std::sync::Arc;
 use std::thread;
 
-use nearpage_iodriver::{Driver, Polling};
-use nearpage_numa::{Backing, NodeId};
-
+pub use self::granted::{Granted, GrantedDevice};
 use crate::background::Threads;
-use crate::checkpoint::Kind;
 use crate::lane::{FullSpeed, Lane};
 use crate::relation::{RelationState, Trait};
-use crate::shared::Shared;
-use crate::worker::check_outside;
+use crate::shared::{Kind, Shared};
+use crate::support::nesting::check_outside;
 use crate::{
-    Builder, Commit, Error, Recovery, Relation, RelationOptions, Result, Statistics, Worker,
-    WorkerThreads,
+    Commit, Error, Recovery, Relation, RelationOptions, Result, Statistics, Worker, WorkerThreads,
 };
 
 /// An open volume with its pool. Share it between threads by reference or in an `Arc`.
@@ -27,52 +27,7 @@ pub struct Engine {
     recovery: Recovery,
 }
 
-/// What the machine gave, which can be less than `Auto` hoped for.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Granted {
-    /// The driver in use.
-    pub io: Driver,
-    /// What is polled for.
-    pub polling: Polling,
-    /// The volume's devices, in order.
-    pub devices: Vec<GrantedDevice>,
-    /// Whether I/O bypasses the kernel's page cache.
-    pub direct: bool,
-    /// Whether the pool is registered with the kernel for I/O.
-    pub registered_buffers: bool,
-    /// What backs the pool. If nodes differ, the smallest pages among them.
-    pub memory: Backing,
-    /// The share of the pool that the kernel shows on hugepages, from 0 to 1.
-    pub hugepage_share: f64,
-    /// Freelists in all.
-    pub partitions: usize,
-    /// Cleaner threads in all.
-    pub cleaners: usize,
-    /// A sentence for each step down: what was wanted, what was granted, and why.
-    pub fallbacks: Vec<String>,
-}
-
-/// One device of an open volume.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct GrantedDevice {
-    /// Its path or PCI address.
-    pub name: String,
-    /// The NUMA node that its drive is attached to, where the machine tells.
-    pub node: Option<NodeId>,
-    /// Whether it is a whole drive or partition, and not a file.
-    pub is_raw: bool,
-    /// The size of a raw device.
-    pub capacity_bytes: Option<u64>,
-}
-
 impl Engine {
-    /// The default settings, to which a path must be added.
-    pub fn builder() -> Builder {
-        Builder::new()
-    }
-
     pub(crate) fn start(shared: Shared, recovery: Recovery) -> Result<Self> {
         let mut engine = Self {
             shared: Arc::new(shared),
@@ -284,47 +239,6 @@ impl Engine {
     /// What opening found.
     pub fn recovery(&self) -> &Recovery {
         &self.recovery
-    }
-
-    /// What the machine gave, as of now.
-    pub fn granted(&self) -> Granted {
-        let (io, arenas) = (
-            self.shared.volume.storage.granted(),
-            self.shared.pool.frames.arenas(),
-        );
-        let is_used = |backing: &Backing| {
-            arenas
-                .arenas()
-                .iter()
-                .any(|arena| arena.backing() == *backing)
-        };
-        let smallest = [Backing::Small, Backing::Transparent, Backing::Huge2M]
-            .into_iter()
-            .find(is_used);
-        let storage = &self.shared.volume.storage;
-        let devices = (storage.devices().iter().enumerate()).map(|(index, device)| GrantedDevice {
-            name: device.name.clone(),
-            node: device.node,
-            is_raw: device.is_raw,
-            capacity_bytes: device.is_raw.then(|| storage.size(index).ok()).flatten(),
-        });
-        Granted {
-            io: io.driver,
-            polling: io.polling,
-            devices: devices.collect(),
-            direct: io.direct,
-            registered_buffers: io.registered_buffers,
-            memory: smallest.unwrap_or(Backing::Huge1G),
-            hugepage_share: arenas.hugepage_share(),
-            partitions: self.shared.pool.partitions.len(),
-            cleaners: self.shared.inboxes.len(),
-            fallbacks: [
-                &io.fallbacks[..],
-                arenas.fallbacks(),
-                &self.shared.fallbacks(),
-            ]
-            .concat(),
-        }
     }
 
     /// Reads the counters, without stopping anyone.

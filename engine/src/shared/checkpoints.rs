@@ -6,7 +6,7 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::statistics::Table;
-use crate::sync::{Bell, lock};
+use crate::support::sync::{Bell, lock};
 use crate::{Error, Result};
 
 /// How often a waiter looks whether pages are still being written.
@@ -64,11 +64,11 @@ impl Checkpoints {
         }
     }
 
-    pub(super) fn watch(&self, table: &Arc<Table>) {
+    pub fn watch(&self, table: &Arc<Table>) {
         self.table.get_or_init(|| Arc::clone(table));
     }
 
-    pub(super) fn begin(&self, is_due: bool) -> Option<Kind> {
+    pub fn begin(&self, is_due: bool) -> Option<Kind> {
         let mut state = lock(&self.state);
         let kind = state.asked.take().or(is_due.then_some(Kind::Ordinary))?;
         state.begun += 1;
@@ -76,7 +76,7 @@ impl Checkpoints {
         Some(kind)
     }
 
-    pub(super) fn end(&self, outcome: Result<()>) {
+    pub fn end(&self, outcome: Result<()>) {
         let mut state = lock(&self.state);
         state.ended = state.begun;
         state.succeeded += u64::from(outcome.is_ok());
@@ -85,7 +85,7 @@ impl Checkpoints {
     }
 
     /// The checkpointer has gone, so those that have not ended never will.
-    pub(super) fn refuse(&self) {
+    pub fn refuse(&self) {
         lock(&self.state).is_over = true;
         self.has_ended.notify_all();
     }
@@ -110,7 +110,7 @@ impl Checkpoints {
         (state.begun > state.ended).then_some(state.begun)
     }
 
-    pub(super) fn is_urgent(&self) -> bool {
+    pub fn is_urgent(&self) -> bool {
         self.needy.load(Relaxed) > 0
     }
 

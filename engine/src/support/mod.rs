@@ -1,0 +1,7 @@
+//! Small tools that know nothing of pages.
+
+pub(crate) mod local;
+pub(crate) mod names;
+pub(crate) mod nesting;
+pub(crate) mod segmented;
+pub(crate) mod sync;
