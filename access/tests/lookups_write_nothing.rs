@@ -6,7 +6,6 @@ mod write_protection;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::Arc;
 
 use nearpage::{Engine, MemoryStorage, Result, Worker};
 use nearpage_access::BTree;
@@ -32,7 +31,7 @@ fn is_value_of(number: u64, found: Option<&[u8]>) -> bool {
 /// An engine that was opened and not changed, so that none of its threads has a timer.
 fn warm_tree() -> Result<(Engine, Box<BTree>)> {
     let builder = Engine::builder()
-        .storage(Arc::new(MemoryStorage::new(1)))
+        .storage(MemoryStorage::new(1))
         .pool_size(16 << 20);
     let engine = builder.clone().open()?;
     let (tree, worker) = (BTree::open_or_create(&engine, "tree")?, engine.worker()?);

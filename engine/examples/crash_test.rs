@@ -1,7 +1,5 @@
 //! Crash-tests a structure of your own: here, accounts whose balances must add up to zero.
 
-use std::sync::Arc;
-
 use nearpage::{Builder, Change, Engine, MemoryStorage, Relation, Result};
 
 const ACCOUNTS: u64 = 100;
@@ -9,15 +7,13 @@ const ACCOUNTS: u64 = 100;
 fn settings(storage: &MemoryStorage) -> Builder {
     // Tiny, so that pages are evicted and checkpoints happen.
     let builder = Engine::builder().pool_size(256 << 10).log_size(64 << 10);
-    builder.storage(Arc::new(storage.clone()))
+    builder.storage(storage.clone())
 }
 
 /// Page 0 counts the transfers, and each other page holds a balance.
 fn add(change: &Change<'_>, bank: &Relation, page: u64, amount: u64) -> Result<()> {
-    let sum = change
-        .peek(bank, page, |view| view.u64(0))?
-        .wrapping_add(amount);
-    change.write(bank, page)?.write(0, &sum.to_le_bytes());
+    let mut page = change.write(bank, page)?;
+    page.set_u64(0, page.u64(0).wrapping_add(amount));
     Ok(())
 }
 

@@ -15,7 +15,7 @@ fn main() -> Result<()> {
         for _ in 0..5_000 {
             worker.atomically(|change| {
                 let mut page = change.allocate(&squares)?;
-                page.write(0, &page.number().get().pow(2).to_le_bytes());
+                page.set_u64(0, page.number().get().pow(2));
                 Ok(())
             })?;
         }

@@ -11,6 +11,17 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 type Cause = Arc<dyn std::error::Error + Send + Sync>;
 
 /// Why a call failed. A change that fails has changed nothing.
+///
+/// ```
+/// # use nearpage::*;
+/// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+/// let table = match engine.relation("table") {
+///     Err(Error::NoSuchRelation { relation, .. }) => engine.create(&relation)?,
+///     found => found?,
+/// };
+/// assert_eq!(table.name(), "table");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message shows what its fields hold")]

@@ -38,6 +38,8 @@ mod inspection;
 mod lane;
 mod lifecycle;
 mod log;
+#[cfg(doctest)]
+mod misuse;
 mod page;
 mod plan;
 mod pool;
@@ -51,7 +53,11 @@ mod volume;
 mod worker;
 mod worker_threads;
 
+/// Devices and their queues, to write a [`Storage`] of your own.
+pub use nearpage_iodriver as iodriver;
 pub use nearpage_iodriver::{Driver, FaultTarget, MemoryStorage, Polling, Storage};
+/// The machine's shape, and pinning.
+pub use nearpage_numa as numa;
 pub use nearpage_numa::{Backing, CpuId, NodeId, Topology};
 
 pub use self::builder::Builder;
@@ -69,7 +75,3 @@ pub use self::relation::{Relation, RelationOptions, Strategy};
 pub use self::statistics::{Counters, Statistics, WorkerId};
 pub use self::worker::{Change, Glimpse, PageMut, PageView, Resident, Stream, Version, Worker};
 pub use self::worker_threads::{Job, WorkerThreads};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct ReadmeExample;

@@ -5,7 +5,6 @@ mod write_protection;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::Arc;
 
 use nearpage::{Engine, MemoryStorage, Relation, Result, Worker};
 use write_protection::{READ_ALL, privately, read_write_protected, status_of_child};
@@ -15,7 +14,7 @@ const PAGES: u64 = 300;
 /// An engine that was opened and not changed, so that none of its threads has a timer.
 fn warm_engine() -> Result<(Engine, Relation)> {
     let builder = Engine::builder()
-        .storage(Arc::new(MemoryStorage::new(1)))
+        .storage(MemoryStorage::new(1))
         .pool_size(4 << 20);
     let engine = builder.clone().open()?;
     let (table, worker) = (engine.create("table")?, engine.worker()?);

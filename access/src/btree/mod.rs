@@ -33,6 +33,17 @@ pub(crate) const KIND: Kind = Kind {
 ///
 /// Readers take no latch. An operation that fails part way fails its change, also if its error is
 /// ignored; one that refuses its input has changed nothing.
+///
+/// ```
+/// # use nearpage::*;
+/// # use nearpage_access::*;
+/// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+/// let (capitals, worker) = (BTree::open_or_create(&engine, "capitals")?, engine.worker()?);
+/// worker.atomically(|change| capitals.insert(change, "Peru", "Lima"))?;
+/// let mut buffer = Vec::new();
+/// assert_eq!(capitals.get(&worker, "Peru", &mut buffer)?, Some(&b"Lima"[..]));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct BTree {
     relation: Relation,

@@ -57,6 +57,17 @@ impl RowId {
 /// Each worker inserts into a page of its own. Clones of a heap remember those together, so open it
 /// once. An operation that fails part way fails its change, also if its error is ignored; one that
 /// refuses its input has changed nothing.
+///
+/// ```
+/// # use nearpage::*;
+/// # use nearpage_access::*;
+/// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+/// let (notes, worker) = (Heap::open_or_create(&engine, "notes")?, engine.worker()?);
+/// let (id, _) = worker.atomically(|change| notes.insert(change, "buy milk"))?;
+/// let mut scan = notes.scan(&worker, Strategy::Sequential);
+/// assert_eq!(scan.next()?, Some((id, &b"buy milk"[..])));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Heap {
     relation: Relation,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 use std::{process, thread};
@@ -18,7 +17,7 @@ pub const DIRECTIONS: [Direction; 2] = [Direction::Forward, Direction::Backward]
 
 pub fn settings(storage: &MemoryStorage, page_size: u32, pool_pages: u64) -> Builder {
     Engine::builder()
-        .storage(Arc::new(storage.clone()))
+        .storage(storage.clone())
         .page_size(page_size as usize)
         .pool_size(pool_pages * u64::from(page_size))
         .extent_size(256 << 10)

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::sync::{Arc, Barrier};
+use std::sync::Barrier;
 use std::thread;
 
 use fastrand::Rng;
@@ -44,7 +44,7 @@ pub struct Server {
 impl Server {
     pub fn open(cleaners_a_node: usize) -> Result<Self> {
         let builder = Engine::builder()
-            .storage(Arc::new(Drive(MemoryStorage::new(1))))
+            .storage(Drive(MemoryStorage::new(1)))
             .cleaners(cleaners_a_node)
             .topology(Topology::simulated(NODES as u32, 32, 1))
             .workers(WORKERS)

@@ -19,6 +19,23 @@ const MAX_PARTITIONS: usize = 4096;
 const LOG_BYTES: RangeInclusive<u64> = 64 << 10..=64 << 30;
 
 /// The settings of an engine that is not open yet. See [`Engine::builder`](crate::Engine::builder).
+///
+/// ```
+/// # use nearpage::*;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let [first, second] = ["a", "b"].map(|name| folder.path().join(name));
+/// let engine = Engine::builder()
+///     .path(first)
+///     .path(second)
+///     .page_size(16 << 10)
+///     .pool_size(8 << 20)
+///     .open()?;
+/// for fallback in engine.granted().fallbacks {
+///     eprintln!("{fallback}");
+/// }
+/// assert_eq!(engine.page_size(), 16 << 10);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder {
@@ -81,8 +98,8 @@ impl Builder {
 
     /// Uses devices that are already open, such as a [`MemoryStorage`](crate::MemoryStorage) that
     /// is to outlive the engine, in place of paths and a driver.
-    pub fn storage(mut self, storage: Arc<dyn Storage>) -> Self {
-        self.storage = Some(storage);
+    pub fn storage(mut self, storage: impl Storage + 'static) -> Self {
+        self.storage = Some(Arc::new(storage));
         self
     }
 

@@ -20,6 +20,8 @@ impl Builder {
         let without_devices = Self {
             pool_bytes: self.pool_bytes,
             page_size: self.page_size,
+            extent_bytes: self.extent_bytes,
+            log_bytes: self.log_bytes,
             cleaners: self.cleaners,
             partitions: self.partitions,
             ..Self::new().io(Driver::Memory)

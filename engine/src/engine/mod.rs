@@ -21,6 +21,20 @@ use crate::{
 /// An open volume with its pool. Share it between threads by reference or in an `Arc`.
 ///
 /// Dropping it closes it, but only [`Engine::close`] can tell you that this failed.
+///
+/// ```
+/// # use nearpage::*;
+/// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+/// let table = engine.open_or_create("table")?;
+/// let append = || engine.worker()?.atomically(|change| change.allocate(&table).map(drop));
+/// std::thread::scope(|scope| {
+///     let other = scope.spawn(append);
+///     append().and(other.join().unwrap())
+/// })?;
+/// assert_eq!(table.pages(), 2);
+/// engine.close()?;
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Engine {
     shared: Arc<Shared>,
     threads: Threads,

@@ -23,6 +23,18 @@ use crate::{PageNumber, Result};
 
 /// A volume as opening would find it, with its log replayed in memory alone. No engine can open the
 /// volume while this exists. See [`Builder::inspect`](crate::Builder::inspect).
+///
+/// ```
+/// # use nearpage::*;
+/// # let folder = tempfile::tempdir().unwrap();
+/// let settings = Engine::builder().path(folder.path().join("db")).pool_size(1 << 20);
+/// settings.clone().open()?.create("table")?;
+///
+/// let inspection = settings.inspect()?.expect("there is a volume");
+/// assert_eq!(inspection.relations()[0].name, "table");
+/// assert!(inspection.check(|_pages_read| ())?.problems.is_empty());
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Inspection {
     found: Findings,
     redo: OnceCell<Redo>,

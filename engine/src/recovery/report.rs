@@ -5,6 +5,14 @@ use std::time::Duration;
 use crate::Error;
 
 /// What opening found in the volume, and what it did about that.
+///
+/// ```
+/// # use nearpage::*;
+/// let settings = Engine::builder().storage(MemoryStorage::new(1)).pool_size(1 << 20);
+/// settings.clone().open()?.abandon();
+/// assert!(settings.open()?.recovery().was_interrupted());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Recovery {
     pub(super) was_interrupted: bool,

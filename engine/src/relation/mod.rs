@@ -17,6 +17,17 @@ pub use self::strategy::Strategy;
 pub(crate) use self::summary::Trait;
 
 /// A handle on a relation, which any thread may use. Clone it once a thread, not once an access.
+///
+/// ```
+/// # use nearpage::*;
+/// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+/// let table = engine.create("table")?;
+/// engine.worker()?.atomically(|change| change.allocate(&table).map(drop))?;
+/// assert_eq!(engine.relation("table")?.pages(), 1);
+/// engine.drop_relation(&table)?;
+/// assert!(engine.relations().is_empty());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Relation {
     pub(crate) state: Arc<RelationState>,
@@ -86,6 +97,19 @@ impl fmt::Debug for Relation {
 }
 
 /// How a relation is created.
+///
+/// ```
+/// # use nearpage::*;
+/// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+/// let bulk = engine.create_with("bulk", &RelationOptions::new().logged(false))?;
+/// let (loading, worker) = (bulk.with_strategy(Strategy::BulkWrite), engine.worker()?);
+/// for number in 0..1000 {
+///     worker.atomically(|change| Ok(change.allocate(&loading)?.set_u64(0, number)))?;
+/// }
+/// engine.make_logged(&bulk)?;
+/// assert!(bulk.is_logged());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct RelationOptions {
     pub(crate) kind: u32,

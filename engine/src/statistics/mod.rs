@@ -101,6 +101,17 @@ impl AddAssign for Counters {
 pub struct WorkerId(u64);
 
 /// One reading of an engine's counters. `&later - &earlier` gives what happened in between.
+///
+/// ```
+/// # use nearpage::*;
+/// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+/// # let (table, worker) = (engine.create("table")?, engine.worker()?);
+/// # worker.atomically(|change| change.allocate(&table).map(drop))?;
+/// let before = engine.statistics();
+/// worker.peek(&table, 0, |page| page.u8(0))?;
+/// assert_eq!((engine.statistics() - before).total().hits, 1);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Statistics {
     workers: BTreeMap<WorkerId, Counters>,

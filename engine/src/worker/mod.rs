@@ -57,6 +57,16 @@ impl Hint {
 ///
 /// The closures that it runs must not call the engine again, other than through the
 /// [`Change`](crate::Change) that they are given: that is [`Error::Nested`], every time.
+///
+/// ```
+/// # use nearpage::*;
+/// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+/// let (counter, worker) = (engine.create("counter")?, engine.worker()?);
+/// let ((), commit) = worker.atomically(|change| Ok(change.write_root(&counter)?.set_u64(0, 7)))?;
+/// worker.wait_durable(commit)?;
+/// assert_eq!(worker.peek(&counter, 0, |page| page.u64(0))?, 7);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Worker {
     frames: Frames,
     table: Arc<Table>,

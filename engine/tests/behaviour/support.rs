@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use nearpage::{
     Builder, Change, Commit, Counters, Engine, Inspection, MemoryStorage, Relation,
@@ -91,7 +90,7 @@ pub fn on_paths(paths: impl IntoIterator<Item: AsRef<Path>>) -> Builder {
 }
 
 pub fn on_storage(storage: &(impl Storage + Clone + 'static)) -> Builder {
-    small().storage(Arc::new(storage.clone()))
+    small().storage(storage.clone())
 }
 
 /// Ends an engine by a loss of power, and returns the devices as that leaves them.

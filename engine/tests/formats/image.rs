@@ -1,7 +1,7 @@
 //! The bytes of a volume's devices, edited by what docs/format.md says of them.
 
 use std::fmt::Write;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use nearpage::{
     Backing, Builder, Engine, Error, Extent, Inspection, MemoryStorage, Result, Topology,
@@ -19,7 +19,7 @@ pub fn crc(bytes: &[u8]) -> u32 {
 pub fn builder(storage: &MemoryStorage) -> Builder {
     static TOPOLOGY: LazyLock<Topology> = LazyLock::new(|| Topology::detect().unwrap());
     Engine::builder()
-        .storage(Arc::new(storage.clone()))
+        .storage(storage.clone())
         .topology(TOPOLOGY.clone())
         .memory(Backing::Small)
         .pool_size(4 << 20)

@@ -1,7 +1,6 @@
 //! What varies between volumes, and between runs of the tests.
 
 use std::env;
-use std::sync::Arc;
 
 use fastrand::Rng;
 use nearpage::{Backing, Builder, Engine, Storage, Topology};
@@ -51,7 +50,7 @@ impl Settings {
     pub fn builder(&self, storage: impl Storage + 'static) -> Builder {
         let page_bytes = u64::from(self.page_size);
         Engine::builder()
-            .storage(Arc::new(storage))
+            .storage(storage)
             .topology(Topology::simulated(1, 2, 1))
             .memory(Backing::Small)
             .separate_log(self.is_log_separate)

@@ -20,6 +20,30 @@ use crate::{Error, PageNumber, PageView, Relation, Result, Worker};
 /// One run of a change. See [`Worker::atomically`].
 ///
 /// Pass its errors on with `?`: one of them, [`Error::Restart`], is how it asks to run again.
+///
+/// ```
+/// # use nearpage::*;
+/// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+/// # let (stack, worker) = (engine.create("stack")?, engine.worker()?);
+/// // A stack of pages. The root and each page start with the number of the next, or 0.
+/// worker.atomically(|change| {
+///     let mut root = change.write_root(&stack)?;
+///     let mut pushed = change.allocate(&stack)?;
+///     pushed.set_u64(0, root.u64(0));
+///     pushed.set_u64(8, 42);
+///     root.set_u64(0, pushed.number().get());
+///     Ok(())
+/// })?;
+/// let (popped, _) = worker.atomically(|change| {
+///     let mut root = change.write_root(&stack)?;
+///     let top = root.u64(0);
+///     let (next, value) = change.peek(&stack, top, |page| (page.u64(0), page.u64(8)))?;
+///     root.set_u64(0, next);
+///     change.free(&stack, top).map(|()| value)
+/// })?;
+/// assert_eq!(popped, 42);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Change<'w> {
     worker: &'w Worker,
     standing: Standing,

@@ -12,6 +12,20 @@ use crate::{Error, PageNumber, checksum};
 
 /// A page that its [`Change`] has latched. The latch lasts until the change ends, not until this
 /// handle is dropped.
+///
+/// ```
+/// # use nearpage::*;
+/// # let engine = Engine::builder().io(Driver::Memory).pool_size(1 << 20).open()?;
+/// # let (table, worker) = (engine.create("table")?, engine.worker()?);
+/// worker.atomically(|change| {
+///     let mut page = change.allocate(&table)?;
+///     page.set_u16(0, 5);
+///     page.write(2, b"hello");
+///     assert_eq!(&page.bytes()[2..][..page.u16(0).into()], b"hello");
+///     Ok(())
+/// })?;
+/// # Ok::<(), Error>(())
+/// ```
 pub struct PageMut<'c> {
     change: &'c Change<'c>,
     held: usize,
