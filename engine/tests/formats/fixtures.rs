@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use nearpage::Engine;
+use nearpage::{Builder, Engine};
+use tempfile::TempDir;
 
-use crate::image::describe;
-use crate::sample::SAMPLE;
+use crate::image::{Image, builder, describe};
+use crate::sample::{SAMPLE, without_spare_space};
 
-const DEVICES: [&str; 2] = ["device0", "device1"];
+const CRASHED: [&str; 2] = ["device0", "device1"];
+/// The same volume after its recovery and a clean close.
+const CLOSED: [&str; 2] = ["device0-closed", "device1-closed"];
 
 fn format_1(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -17,40 +20,27 @@ fn format_1(file: &str) -> PathBuf {
         .join(file)
 }
 
-#[test]
-fn crashed_volume_of_format_1_recovers_whole_and_takes_changes() {
-    let (folder, mut builder) = (
-        tempfile::tempdir().unwrap(),
-        Engine::builder().pool_size(4 << 20),
-    );
-    for device in DEVICES {
-        fs::write(
-            folder.path().join(device),
-            fs::read(format_1(device)).unwrap(),
-        )
-        .unwrap();
-        builder = builder.path(folder.path().join(device));
+/// A copy that passes the offline check. It lasts as long as the folder.
+fn copy_of(files: [&str; 2]) -> (TempDir, Builder) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut builder = Engine::builder().pool_size(4 << 20);
+    for file in files {
+        let copy = folder.path().join(file);
+        fs::write(&copy, fs::read(format_1(file)).unwrap()).unwrap();
+        builder = builder.path(copy);
     }
-    let expected = fs::read_to_string(format_1("contents.txt")).unwrap();
-
-    let (inspection, mut kinds) = (builder.inspect().unwrap().unwrap(), BTreeSet::new());
+    let inspection = builder.inspect().unwrap().unwrap();
     assert_eq!(inspection.volume().format, 1);
-    let note_kind = |record: nearpage::RecordSummary| {
-        kinds.insert(record.kind);
-        true
-    };
-    inspection.records(note_kind).unwrap();
-    assert_eq!(kinds.len(), 9, "{kinds:?}");
     let report = inspection.check(|_| ()).unwrap();
     assert!(
         report.problems.is_empty() && report.repairable.is_empty(),
         "{report:?}"
     );
-    drop(inspection);
+    (folder, builder)
+}
 
-    let engine = builder.clone().open().unwrap();
-    assert!(engine.recovery().was_interrupted());
-    assert_eq!(engine.recovery().emptied(), ["scratch"]);
+fn assert_is_whole_and_takes_changes(engine: Engine, builder: Builder) {
+    let expected = fs::read_to_string(format_1("contents.txt")).unwrap();
     assert_eq!(describe(&engine).0, expected);
     let (worker, table) = (engine.worker().unwrap(), engine.relation("table").unwrap());
     let (reused, _) = (worker.atomically(|change| Ok(change.allocate(&table)?.number()))).unwrap();
@@ -62,14 +52,48 @@ fn crashed_volume_of_format_1_recovers_whole_and_takes_changes() {
     assert_eq!(describe(&builder.open().unwrap()).0, expected);
 }
 
-/// Set `NEARPAGE_SAVE_SAMPLE` to a new folder to keep this volume, as the fixture of a new format.
+#[test]
+fn crashed_volume_of_format_1_recovers_whole_and_takes_changes() {
+    let ((_folder, builder), mut kinds) = (copy_of(CRASHED), BTreeSet::new());
+    let note_kind = |record: nearpage::RecordSummary| {
+        kinds.insert(record.kind);
+        true
+    };
+    let inspection = builder.inspect().unwrap().unwrap();
+    inspection.records(note_kind).unwrap();
+    assert_eq!(kinds.len(), 9, "{kinds:?}");
+    drop(inspection);
+
+    let engine = builder.clone().open().unwrap();
+    assert!(engine.recovery().was_interrupted());
+    assert_eq!(engine.recovery().emptied(), ["scratch"]);
+    assert_is_whole_and_takes_changes(engine, builder);
+}
+
+#[test]
+fn closed_volume_of_format_1_opens_whole_and_takes_changes() {
+    let (_folder, builder) = copy_of(CLOSED);
+    let engine = builder.clone().open().unwrap();
+    assert!(!engine.recovery().was_interrupted() && engine.recovery().emptied().is_empty());
+    assert_is_whole_and_takes_changes(engine, builder);
+}
+
+/// Set `NEARPAGE_SAVE_SAMPLE` to a new folder to keep these volumes, as fixtures of a new format.
 #[test]
 fn sample_written_by_this_version_recovers_to_its_model() {
-    assert_eq!(describe(&SAMPLE.image.open().unwrap()).0, SAMPLE.expected);
+    let storage = SAMPLE.image.storage();
+    let engine = builder(&storage).open().unwrap();
+    assert_eq!(describe(&engine).0, SAMPLE.expected);
+    engine.close().unwrap();
+    let closed = without_spare_space(Image::of(&storage, 2));
+    assert_eq!(describe(&closed.open().unwrap()).0, SAMPLE.expected);
+
     if let Some(folder) = std::env::var_os("NEARPAGE_SAVE_SAMPLE").map(PathBuf::from) {
         fs::create_dir(&folder).unwrap();
-        for (name, bytes) in DEVICES.iter().zip(&SAMPLE.image.0) {
-            fs::write(folder.join(name), bytes).unwrap();
+        for (names, image) in [(CRASHED, &SAMPLE.image), (CLOSED, &closed)] {
+            for (name, bytes) in names.iter().zip(&image.0) {
+                fs::write(folder.join(name), bytes).unwrap();
+            }
         }
         fs::write(folder.join("contents.txt"), &SAMPLE.expected).unwrap();
     }

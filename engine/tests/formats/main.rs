@@ -4,6 +4,7 @@ mod fixtures;
 mod fuzz;
 mod growth;
 mod image;
+mod promises;
 mod records;
 mod rot;
 mod sample;

@@ -188,7 +188,7 @@ fn make() -> Sample {
     }
 }
 
-fn without_spare_space(mut image: Image) -> Image {
+pub fn without_spare_space(mut image: Image) -> Image {
     let inspection = image.inspect().unwrap().unwrap();
     let volume = inspection.volume();
     let extents = inspection
