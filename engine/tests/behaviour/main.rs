@@ -10,8 +10,10 @@ mod failed_log;
 mod faults;
 mod full_disk;
 mod group_commit;
+mod half_written;
 mod inspection;
 mod kills;
+mod limits;
 #[path = "../../../iodriver/tests/support/loops.rs"]
 mod loops;
 mod mount;
