@@ -16,6 +16,7 @@ mod machine;
 mod profile;
 mod settings;
 mod shape;
+mod size;
 mod table;
 mod write;
 

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use crate::Error;
+use crate::size::size;
 use crate::table::Value;
-use crate::write;
 
 enum Kind {
     Count(RangeInclusive<u32>),
@@ -58,7 +58,7 @@ impl Setting {
 
     /// The same for a number of bytes, which gets the largest unit that leaves it exact.
     pub fn size(name: &'static str, bytes: u64) -> Self {
-        Self::new(name, write::size(bytes))
+        Self::new(name, size(bytes))
     }
 }
 
@@ -75,7 +75,7 @@ pub(crate) fn read(value: Value<'_>) -> Result<Vec<Setting>, Error> {
             Kind::PowerOfTwo(range) => match value.size(range)? {
                 bytes if bytes.is_power_of_two() => Setting::size(name, bytes),
                 bytes => {
-                    let fix = format!("write \"{}\"", write::size(bytes.next_power_of_two()));
+                    let fix = format!("write \"{}\"", size(bytes.next_power_of_two()));
                     return Err(value.fault(format!("{name} is not a power of two"), fix));
                 }
             },

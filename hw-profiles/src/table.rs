@@ -157,8 +157,7 @@ impl<'a> Value<'a> {
             units.parse_size(self.value.get_ref().as_str()?.trim()).ok()
         });
         bytes.filter(|bytes| range.contains(bytes)).ok_or_else(|| {
-            let [least, most] =
-                [range.start(), range.end()].map(|&bytes| crate::write::size(bytes));
+            let [least, most] = [range.start(), range.end()].map(|&bytes| crate::size::size(bytes));
             self.expected(&format!(
                 "a size with its unit, from \"{least}\" to \"{most}\""
             ))

@@ -7,6 +7,7 @@ use nearpage_numa::format_list;
 
 use crate::Profile;
 use crate::shape::Shape;
+use crate::size::size;
 
 const CPUS_PER_LINE: usize = 16;
 
@@ -115,22 +116,6 @@ fn write_shape(out: &mut Formatter<'_>, shape: &Shape) -> fmt::Result {
     writeln!(out, "cores_per_node = {}", shape.cores_per_node)?;
     writeln!(out, "threads_per_core = {}", shape.threads_per_core)?;
     writeln!(out, "memory_per_node = \"{}\"", size(shape.node_bytes))
-}
-
-/// With the largest unit that leaves it exact.
-pub(crate) fn size(bytes: u64) -> String {
-    let units = [
-        (50, "PiB"),
-        (40, "TiB"),
-        (30, "GiB"),
-        (20, "MiB"),
-        (10, "KiB"),
-    ];
-    let exact = |&(shift, _): &(u32, _)| bytes > 0 && bytes.trailing_zeros() >= shift;
-    match units.into_iter().find(exact) {
-        Some((shift, unit)) => format!("{}{unit}", bytes >> shift),
-        None => bytes.to_string(),
-    }
 }
 
 /// On one line, and with no character that could drive a terminal. TOML's own writer leaves line

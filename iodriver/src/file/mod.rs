@@ -12,6 +12,7 @@ mod space;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -26,10 +27,7 @@ use crate::error::{device_at, uring_fix};
 use crate::granted::Fallbacks;
 use crate::passthrough::Commands;
 use crate::uring::{Protocol, ReadWrite, Unsplit, Uring};
-use crate::{
-    BLOCK_BYTES, Blocking, DeviceInfo, Driver, Error, GrantedIo, Options, Polling, Queue, Storage,
-    lock, raw,
-};
+use crate::{DeviceInfo, Driver, Error, GrantedIo, Options, Polling, Queue, Storage, lock, raw};
 use device::FileDevice;
 use guard::Guard;
 use polled::FlushAside;
@@ -99,32 +97,14 @@ impl FileStorage {
             fallbacks,
         };
         if is_passthrough || polling != Polling::Off {
-            storage.try_a_read()?;
+            let raw = (0..storage.infos.len()).filter(|&device| storage.infos[device].is_raw);
+            trial::read(&storage, raw, polling)?;
         }
         if access == Access::ReadOnly {
             locks::lock_all(&storage.files)?;
         }
         created.keep();
         Ok(storage)
-    }
-
-    /// The kernel makes rings of any kind for any device, and objects only at the first transfer.
-    fn try_a_read(&self) -> Result<(), Error> {
-        let mut io = Blocking::new(self)?;
-        let mut raw = (0..self.infos.len()).filter(|&device| self.infos[device].is_raw);
-        match raw.try_for_each(|device| io.read(device, 0, &mut [0; BLOCK_BYTES])) {
-            Err(Error::Io { device, source, .. })
-                if self.polling.has_completions()
-                    && source.raw_os_error() == Some(libc::EOPNOTSUPP) =>
-            {
-                let reason = format!("the kernel refuses polled reads of {device}");
-                Err(Error::polling(
-                    reason,
-                    "use a newer kernel, or another device",
-                ))
-            }
-            result => result,
-        }
     }
 
     fn dispatcher(&self, transport: impl Transport + 'static) -> Box<dyn Queue> {

@@ -1,8 +1,11 @@
 //! Everything that can go wrong, each with its cause and, where there is one, its fix.
 
+mod conversions;
+
 use std::io;
 use std::sync::Arc;
 
+use self::conversions::describe_io;
 use crate::PageNumber;
 
 /// The result of a call into the engine.
@@ -319,77 +322,6 @@ impl Error {
             operation,
             device: device.to_owned(),
             cause: Arc::new(cause),
-        }
-    }
-}
-
-/// In the driver's words, since it knows the fixes.
-fn describe_io(operation: &'static str, device: &str, cause: &io::Error) -> String {
-    let source = cause.raw_os_error().map_or_else(
-        || io::Error::other(cause.to_string()),
-        io::Error::from_raw_os_error,
-    );
-    nearpage_iodriver::Error::io(operation, device, source).to_string()
-}
-
-/// The original stays inside, for [`io::Error::downcast`].
-impl From<Error> for io::Error {
-    fn from(error: Error) -> Self {
-        use io::ErrorKind as Kind;
-        let kind = match &error {
-            Error::Io { cause, .. } => cause.kind(),
-            Error::DiskFull { .. } => Kind::StorageFull,
-            Error::Locked { .. } => Kind::ResourceBusy,
-            Error::NoSuchRelation { .. } | Error::MissingDevice { .. } => Kind::NotFound,
-            Error::RelationExists { .. } => Kind::AlreadyExists,
-            Error::InvalidSetting { .. } | Error::InvalidInput { .. } | Error::TooLarge { .. } => {
-                Kind::InvalidInput
-            }
-            Error::DamagedPage { .. }
-            | Error::DamagedVolume { .. }
-            | Error::DamagedLog { .. }
-            | Error::DamagedStructure { .. } => Kind::InvalidData,
-            _ => Kind::Other,
-        };
-        Self::new(kind, error)
-    }
-}
-
-impl From<nearpage_numa::Error> for Error {
-    fn from(error: nearpage_numa::Error) -> Self {
-        Self::unavailable(error)
-    }
-}
-
-impl From<nearpage_iodriver::Error> for Error {
-    fn from(error: nearpage_iodriver::Error) -> Self {
-        use nearpage_iodriver::Error as Driver;
-        match error {
-            Driver::Missing { device, .. } => Self::MissingDevice {
-                reason: format!("device {device} is missing"),
-            },
-            Driver::NotFound { device, .. } => Self::MissingDevice {
-                reason: format!("{device} does not exist"),
-            },
-            Driver::Locked { device, .. } => Self::Locked { device },
-            Driver::Refused {
-                device,
-                reason,
-                fix,
-                ..
-            } => Self::Refused {
-                device,
-                reason,
-                fix,
-            },
-            Driver::Full { device, .. } => Self::DiskFull { device },
-            Driver::Io {
-                operation,
-                device,
-                source,
-                ..
-            } => Self::io(operation, &device, source),
-            other => Self::unavailable(other),
         }
     }
 }
