@@ -114,6 +114,7 @@ pub enum Operation<'a> {
 
 /// A run of memory.
 #[derive(Clone, Copy, Debug)]
+#[allow(clippy::exhaustive_structs, reason = "it is an iovec")]
 pub struct Segment {
     /// Its first byte.
     pub address: *mut u8,

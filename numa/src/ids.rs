@@ -4,10 +4,18 @@ use std::fmt;
 
 /// The kernel's number for a hardware thread. Numbers have gaps, so this is never a list index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[allow(
+    clippy::exhaustive_structs,
+    reason = "it is the kernel's number and no more"
+)]
 pub struct CpuId(pub u32);
 
 /// The kernel's number for a NUMA node. Numbers have gaps, so this is never a list index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[allow(
+    clippy::exhaustive_structs,
+    reason = "it is the kernel's number and no more"
+)]
 pub struct NodeId(pub u32);
 
 /// Above any id that a kernel hands out. It bounds the masks and lists that bad input can ask for.

@@ -16,6 +16,7 @@ use crate::pages::{Blocking, Pages, Query, Reader, Turn, Yielding, now, until_er
 
 /// The order of a [`Cursor`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(clippy::exhaustive_enums, reason = "there is no third")]
 pub enum Direction {
     /// Rising keys.
     Forward,

@@ -23,6 +23,7 @@ use memory::ModelIommu;
 
 /// What a model drive is like.
 #[derive(Clone, Copy, Debug)]
+#[allow(clippy::exhaustive_structs, reason = "it is no stable interface")]
 pub struct ModelShape {
     /// The size of its one namespace.
     pub bytes: usize,
