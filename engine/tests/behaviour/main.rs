@@ -8,6 +8,7 @@ mod damage;
 mod devices;
 mod failed_log;
 mod faults;
+mod flush_order;
 mod full_disk;
 mod group_commit;
 mod half_written;
