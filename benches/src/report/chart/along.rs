@@ -108,7 +108,7 @@ impl Along {
             Self::Numbers { .. } => draw_numbers(canvas, &ticks, top),
         };
         let at = (frame.x(0.5), top + height + 16.0);
-        let title = text::titled(title, kind, room);
+        let title = text::titled(title, kind, Font::LABEL.size, room);
         canvas.text(&title, Font::LABEL, at, Anchor::Middle, 0);
         at.1 + 4.0
     }

@@ -108,7 +108,12 @@ impl Chart {
         canvas.stroke(canvas::line(&axes), INK, 1.0, &[]);
 
         let kind = if scale.is_log { " (log scale)" } else { "" };
-        let title = text::titled(&self.y_title, kind, frame.bottom - frame.top + 30.0);
+        let title = text::titled(
+            &self.y_title,
+            kind,
+            Font::LABEL.size,
+            frame.bottom - frame.top + 30.0,
+        );
         let at = (MARGIN + 10.0, frame.top.midpoint(frame.bottom));
         canvas.text(&title, Font::LABEL, at, Anchor::Middle, -90);
     }

@@ -1,6 +1,5 @@
 //! Fits text into a width. The viewer chooses the font, so widths are estimates that err upwards.
 
-use super::canvas::Font;
 use crate::report::words::plain;
 
 pub(super) fn width(text: &str, size: f64) -> f64 {
@@ -45,8 +44,7 @@ pub(super) fn wrap(text: &str, size: f64, room: f64, most: usize) -> Vec<String>
 }
 
 /// The title of an axis on one line, with a remark that is never cut.
-pub(super) fn titled(title: &str, remark: &str, room: f64) -> String {
-    let size = Font::LABEL.size;
+pub(super) fn titled(title: &str, remark: &str, size: f64, room: f64) -> String {
     wrap(title, size, room - width(remark, size), 1).concat() + remark
 }
 

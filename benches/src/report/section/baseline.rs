@@ -2,30 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::Serialize;
-
+use super::row::Comparison;
 use super::{Row, own_x};
 use crate::report::gather::Source;
 use crate::report::metric::Direction;
 use crate::report::request::Request;
-use crate::report::statistics::{Contrast, Interval, RankSums, Verdict, judge};
+use crate::report::statistics::{Contrast, RankSums, judge};
 use crate::report::words::distinct;
 use crate::results::{Labels, Manifest, Mode};
-
-#[derive(Debug, Serialize)]
-pub(in crate::report) struct Comparison {
-    /// The labels of the cell that this one is compared with.
-    pub baseline: Labels,
-    /// False if that is of another source, and so ran at another time or place.
-    pub is_same_rounds: bool,
-    /// How many runs of this cell, and of its baseline, were compared.
-    pub runs: [usize; 2],
-    pub ratio: Option<f64>,
-    pub interval: Option<Interval>,
-    pub p_value: Option<f64>,
-    pub adjusted_p_value: Option<f64>,
-    pub verdict: Verdict,
-}
 
 /// The values on some axes that turn a cell into its baseline. Of several, the best is meant.
 type Baseline = BTreeMap<String, Vec<String>>;

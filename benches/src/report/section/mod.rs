@@ -7,7 +7,6 @@ mod row;
 
 use serde::Serialize;
 
-pub(super) use self::baseline::Comparison;
 pub(super) use self::row::{Row, Sample};
 use super::chart::Along;
 use super::gather::Source;

@@ -3,10 +3,9 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Comparison;
 use crate::report::gather::Source;
 use crate::report::metric::Metric;
-use crate::report::statistics::{Interval, median, median_interval};
+use crate::report::statistics::{Interval, Verdict, median, median_interval};
 use crate::report::words::distinct;
 use crate::results::{Cell, Labels, Run, Status};
 
@@ -60,6 +59,22 @@ pub(in crate::report) struct Beside {
     pub p99_us: Option<f64>,
     pub checkpoints: Option<f64>,
     pub peak_resident_bytes: Option<f64>,
+}
+
+/// A row against its baseline.
+#[derive(Debug, Serialize)]
+pub(in crate::report) struct Comparison {
+    /// The labels of the cell that this one is compared with.
+    pub baseline: Labels,
+    /// False if that is of another source, and so ran at another time or place.
+    pub is_same_rounds: bool,
+    /// How many runs of this cell, and of its baseline, were compared.
+    pub runs: [usize; 2],
+    pub ratio: Option<f64>,
+    pub interval: Option<Interval>,
+    pub p_value: Option<f64>,
+    pub adjusted_p_value: Option<f64>,
+    pub verdict: Verdict,
 }
 
 impl Row {

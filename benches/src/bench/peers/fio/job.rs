@@ -6,7 +6,6 @@ use std::thread;
 use std::time::Duration;
 
 use super::file::{DATA_OFFSET, DataFile};
-use super::output::Output;
 use crate::bench::harness::Plan;
 use crate::failure::{Failure, Result};
 use crate::interrupt;
@@ -161,7 +160,8 @@ impl Job {
         settings.split(' ').map(str::to_owned).collect()
     }
 
-    pub fn run(&self, file: &DataFile, settings: &[String]) -> Result<Output> {
+    /// Returns what fio printed.
+    pub fn run(&self, file: &DataFile, settings: &[String]) -> Result<String> {
         let cannot = |error: io::Error| {
             Failure::Run(format!(
                 "cannot run fio: {error}\n  fix: see that `fio --version` works"
@@ -202,6 +202,6 @@ impl Job {
                 cause.map_or(exit.to_string(), str::to_owned)
             )));
         }
-        Output::parse(&printed)
+        Ok(printed)
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use self::file::DataFile;
 use self::job::{Job, Pattern, Tuning};
+use self::output::Output;
 use crate::bench::harness::{Measurement, Plan, Warmup};
 use crate::bench::options::{Kind, Options, Parameters, StoreName};
 use crate::bench::volume::{Durability, Volume};
@@ -79,7 +80,7 @@ impl FioRecipe {
             file.reserve(self.job.file_bytes())?;
         }
         let settings = self.job.settings(tuning);
-        let output = self.job.run(file, &settings)?;
+        let output = Output::parse(&self.job.run(file, &settings)?)?;
         let mut measurement = Measurement::of_observed(output.observed(&self.job));
         measurement.warmup_seconds = self.job.warmup().as_secs_f64();
         self.used
