@@ -59,6 +59,9 @@ impl Run {
             }
         };
         volume.check()?;
+        if let Some(profile) = profile.as_ref().filter(|_| recipe.uses_engine()) {
+            profile.check_pool(volume.pool_bytes)?;
+        }
         if let Some(limit_bytes) = volume.memory_limit_bytes {
             check_limit(kind, limit_bytes, recipe.uses_engine().then_some(&volume))?;
         }

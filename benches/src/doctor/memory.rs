@@ -83,9 +83,10 @@ fn node_hugepages(host: &Host, node: NodeId, bytes: u64) -> Finding {
     let check = Check("hugepages");
     let share = format!("its {} of the pool", format_size(bytes));
     let memory = host.topology.nodes().iter().find(|other| other.id == node);
-    if let Some(memory) = memory.filter(|memory| (1..bytes).contains(&memory.memory_bytes)) {
+    let too_little = 1..machine::memory_for_pool(bytes);
+    if let Some(memory) = memory.filter(|memory| too_little.contains(&memory.memory_bytes)) {
         let detail = format!(
-            "node {node} has {}, less than {share}",
+            "node {node} has {}, too little for {share} and the rest of a run",
             format_size(memory.memory_bytes)
         );
         return check

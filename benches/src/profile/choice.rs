@@ -63,6 +63,11 @@ impl Choice {
         settings
     }
 
+    /// Refuses a pool that its machine could not hold.
+    pub fn check_pool(&self, pool_bytes: u64) -> Result<()> {
+        planning::check_pool(&self.profile, pool_bytes)
+    }
+
     /// Its machine, whose ids mean nothing on this one.
     pub fn topology(&self) -> Topology {
         self.profile.topology().clone()

@@ -4,6 +4,7 @@ use nearpage::{Builder, Engine, Fill, Placement, PlacementPlan, Topology};
 use nearpage_profiles::{Profile, Setting};
 
 use crate::failure::{Failure, Result};
+use crate::machine::memory_for_pool;
 use crate::terminal::arguments::MOST_WORKERS;
 use crate::terminal::units::{format_size, parse_size};
 
@@ -22,15 +23,29 @@ pub(super) fn plan(profile: &Profile) -> Result<PlacementPlan> {
         .settings()
         .iter()
         .any(|setting| setting.name == "pool");
-    match memory_bytes(profile.topology()) {
-        // Zero is a size that the machine did not tell.
-        memory if is_set && memory > 0 && pool > memory => Err(Failure::Usage(format!(
-            "a pool of {} does not fit the {} that the profile has on nodes with CPUs\n  fix: ask for a smaller pool",
-            format_size(pool),
-            format_size(memory),
-        ))),
-        _ => Ok(plan),
+    if is_set {
+        check_pool(profile, pool)?;
     }
+    Ok(plan)
+}
+
+/// Refuses a pool that would leave the profile's machine no memory for the rest of a run.
+pub(super) fn check_pool(profile: &Profile, pool_bytes: u64) -> Result<()> {
+    let (memory, needed) = (
+        memory_bytes(profile.topology()),
+        memory_for_pool(pool_bytes),
+    );
+    // Zero is a size that the machine did not tell.
+    if memory == 0 || needed <= memory {
+        return Ok(());
+    }
+    Err(Failure::Usage(format!(
+        "a pool of {} does not fit the {} that the profile has on nodes with CPUs: with the rest \
+         of a run it needs {}\n  fix: ask for a smaller pool",
+        format_size(pool_bytes),
+        format_size(memory),
+        format_size(needed),
+    )))
 }
 
 /// How many workers `bench` starts under this profile.

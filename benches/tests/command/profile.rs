@@ -245,6 +245,7 @@ fn bad_input_is_refused_with_its_cause_before_anything_runs() {
             2,
             ["5 GiB does not fit the 4 GiB", "fix:"],
         ),
+        ("small-vm --pool 4G", 2, ["it needs 4.5 GiB", "fix:"]),
         ("small-vm --pool 4K", 2, ["too small", "fix:"]),
         (
             "small-vm --sysfs-root .",
@@ -338,8 +339,8 @@ fn every_thread_of_a_run_keeps_to_as_many_cpus_as_its_profile_has() {
         fs::write(folder.path("part.toml"), text).unwrap();
         assert_eq!(cpus_of_a_run(&folder, "part.toml").len(), count);
     }
-    let message = folder.refusal(2, "page-read --profile part.toml --pool 65MiB");
-    assert!(message.contains("the 64 MiB to which"), "{message}");
+    let message = folder.refusal(2, "page-read --profile part.toml --pool 64MiB");
+    assert!(message.contains("it needs 72 MiB"), "{message}");
 
     fs::write(
         folder.path("vast.toml"),

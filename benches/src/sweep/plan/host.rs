@@ -109,11 +109,10 @@ impl Host {
         let of_host = self
             .memory_bytes
             .map(|bytes| bytes.saturating_add(outside.min(pool)));
-        fit(
-            what,
-            wanted,
-            of_host.into_iter().chain(memory_of(&shape)).min(),
-        )
+        fit(what, wanted, of_host)?;
+        let what = "the pool and the rest of the run need";
+        let rest = machine::memory_for_pool(pool) - pool;
+        fit(what, wanted.saturating_add(rest), memory_of(&shape))
     }
 }
 

@@ -204,6 +204,23 @@ fn memlock_is_raised_by_the_user_where_the_hard_limit_allows() {
 }
 
 #[test]
+fn nobody_is_told_to_reserve_all_of_a_nodes_memory() {
+    let server = Server::new();
+    for node in 0..2 {
+        let meminfo = format!("Node {node} MemTotal: 1048576 kB");
+        server.set(
+            &format!("sys/devices/system/node/node{node}/meminfo"),
+            &meminfo,
+        );
+    }
+    let findings = findings(server.0.nearpage("doctor --sysfs-root root --pool 2G"));
+    let is_short = of(&findings, "hugepages")
+        .into_iter()
+        .map(|it| says(it, "too little"));
+    assert_eq!(Vec::from_iter(is_short), [true; 2], "{findings:?}");
+}
+
+#[test]
 fn hugepages_are_counted_by_node_and_added_to_those_in_use() {
     let server = Server::new();
     server.set(&format!("{NODE_1}/hugepages-2048kB/free_hugepages"), "12");

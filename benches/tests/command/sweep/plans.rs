@@ -13,6 +13,7 @@ plain = {{}}
 remote = {{ placement = "remote" }}
 pool = {{ pool = "64GiB" }}
 profile = {{ profile = "xeon-4108-2s" }}
+"all of the memory" = {{ pool = "4GiB" }}
 "#
     ));
     let small = plan(&folder, "s.toml --profile small-vm");
@@ -21,6 +22,7 @@ profile = {{ profile = "xeon-4108-2s" }}
         (1, "two NUMA nodes"),
         (2, "64 GiB of memory"),
         (3, "xeon-4108-2s needs"),
+        (4, "4.5 GiB of memory"),
     ] {
         let said = small["cells"][cell]["skipped"].as_str().unwrap();
         assert!(said.contains(why), "{said}");
@@ -28,7 +30,7 @@ profile = {{ profile = "xeon-4108-2s" }}
     assert_eq!(count(&small, "runs"), 5);
     assert_eq!(
         count(&plan(&folder, "s.toml --profile xeon-8480-2s"), "runs"),
-        20
+        25
     );
     let table = stdout(&sweep(&folder, 0, "s.toml --plan --profile small-vm"));
     assert!(
