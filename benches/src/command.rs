@@ -17,7 +17,7 @@ use crate::terminal::text;
 
 /// Benchmarks the nearpage storage engine, and looks into its volumes
 #[derive(Debug, Parser)]
-#[command(name = "nearpage", version)]
+#[command(name = "nearpage", version, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

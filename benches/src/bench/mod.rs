@@ -26,7 +26,6 @@ use crate::terminal::output::print;
 use crate::terminal::text;
 
 #[derive(Debug, Args)]
-#[command(args_override_self = true)]
 pub(crate) struct Bench {
     /// What one operation is
     workload: Option<Kind>,

@@ -54,7 +54,7 @@ impl Run {
                 cleaners: Some(0),
                 fill: options.fill.take().unwrap_or_default(),
                 memory_limit_bytes: options.memory_limit.take(),
-                counts_hardware: !mem::take(&mut options.no_hardware),
+                counts_hardware: !mem::take(&mut options.no_hardware_counters),
                 ..VolumeSettings::in_memory(IDLE_POOL_BYTES)
             }
         };

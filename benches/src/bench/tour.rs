@@ -126,6 +126,8 @@ impl Tour {
             relations,
             // A small one could not hold what is to be replayed.
             log: None,
+            // It cannot account for a pool that is made on the clock.
+            memory_limit: None,
             ..self.common.clone()
         };
         // They take half of the pool.

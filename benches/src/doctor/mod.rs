@@ -26,10 +26,10 @@ use crate::terminal::units::parse_size;
 
 /// The doc comments of the fields are the command's help.
 #[derive(Debug, Args)]
-#[command(args_override_self = true, allow_negative_numbers = true)]
+#[command(allow_negative_numbers = true)]
 pub(crate) struct Doctor {
     /// Where a volume is or will be: a file, a folder or a device; repeatable [default: this folder]
-    #[arg(long, value_name = "P")]
+    #[arg(long, value_name = "PATH")]
     path: Vec<PathBuf>,
 
     /// The pool to check limits and hugepages against [default: up to a quarter of the memory]
@@ -37,7 +37,7 @@ pub(crate) struct Doctor {
     pool: Option<u64>,
 
     /// Examine a copy of another machine's /, which holds its proc and sys
-    #[arg(long, value_name = "D", conflicts_with = "path")]
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath, conflicts_with = "path")]
     sysfs_root: Option<PathBuf>,
 
     /// Print one JSON object instead of a list

@@ -15,7 +15,6 @@ use crate::terminal::text::counted;
 use crate::terminal::units::format_size;
 
 #[derive(Args, Debug)]
-#[command(args_override_self = true)]
 pub(crate) struct Check {
     #[command(flatten)]
     target: Target,

@@ -59,7 +59,6 @@ impl Target {
 }
 
 #[derive(Args, Debug)]
-#[command(args_override_self = true)]
 pub(crate) struct Inspect {
     #[command(flatten)]
     target: Target,

@@ -28,7 +28,7 @@ enum Action {
     /// Show each NVMe drive and whether it is free, changing nothing
     List {
         /// Read a copy of another machine's /sys
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
         sysfs_root: Option<PathBuf>,
     },
     /// Take free drives from the kernel for --io vfio, until unbind or a reboot. Needs root

@@ -34,7 +34,6 @@ const PLAN: &str = "Plan";
 /// The doc comments of the fields are the command's help.
 #[derive(Debug, Args)]
 #[command(
-    args_override_self = true,
     allow_negative_numbers = true,
     after_help = "The output is a profile file: save it, edit it, and pass it to `nearpage bench --profile`."
 )]
@@ -44,11 +43,11 @@ pub(crate) struct ShowProfile {
     profile: Option<String>,
 
     /// Capture from a copy of another machine's /, which holds sys/devices/system
-    #[arg(long, value_name = "D", group = "machine")]
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath, group = "machine")]
     sysfs_root: Option<PathBuf>,
 
     /// Capture from lstopo's XML; needs a build with the hwloc feature
-    #[arg(long, value_name = "F", group = "machine")]
+    #[arg(long, value_name = "FILE", group = "machine")]
     xml: Option<PathBuf>,
 
     /// List the built-in profiles, and which of them this machine can hold

@@ -39,11 +39,11 @@ const SUMMARY: &str = "summary.csv";
 #[derive(Debug, Args)]
 pub(crate) struct MakeReport {
     /// A folder that sweep wrote, or one that holds several. NAME=DIR names a machine or a binary
-    #[arg(value_name = "[NAME=]DIR", required = true)]
+    #[arg(value_name = "[NAME=]DIR", value_hint = clap::ValueHint::DirPath, required = true)]
     folders: Vec<OsString>,
 
     /// Where the page and the figures go [default: DIR/report; for several folders ./report]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
     out: Option<PathBuf>,
 
     #[command(flatten)]

@@ -56,7 +56,7 @@ impl Tables {
         let of_runs: Vec<_> = of_runs.collect();
         let ours = [&KEYS[..], &of_runs, &SERIES, &HISTOGRAM].concat();
         let axes = manifest.axes.iter().map(|axis| match &axis.name {
-            name if ours.contains(&name.as_str()) => format!("vary.{name}"),
+            name if ours.contains(&name.as_str()) => format!("axis.{name}"),
             name => as_text(name),
         });
         let axes: Vec<_> = axes.collect();

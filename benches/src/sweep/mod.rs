@@ -38,7 +38,7 @@ pub(crate) struct Sweep {
     sweep: Option<PathBuf>,
 
     /// The folder of the results, which must be empty or not exist yet
-    #[arg(long, value_name = "DIR", required_unless_present_any = ["plan", "print", "list"])]
+    #[arg(long, value_name = "DIR", value_hint = clap::ValueHint::DirPath, required_unless_present_any = ["plan", "print", "list"])]
     out: Option<PathBuf>,
 
     /// Go on with the sweep in --out, or start it if there is none
@@ -74,7 +74,7 @@ pub(crate) struct Sweep {
     json: bool,
 
     /// A folder, a raw drive or a PCI address for the data; repeat it to stripe [default: --out]
-    #[arg(long, value_name = "P", help_heading = DATA)]
+    #[arg(long, value_name = "PATH", help_heading = DATA)]
     path: Vec<String>,
 
     /// The driver; short for --set io=NAME

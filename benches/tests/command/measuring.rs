@@ -155,7 +155,9 @@ fn hardware_counters_are_numbers_or_null_and_can_be_left_off() {
         "cycles": null, "instructions": null, "cache_misses": null, "dtlb_misses": null,
         "branch_misses": null,
     });
-    let off = folder.report(&format!("page-read {SMALL} {BRIEFLY} --no-hardware"));
+    let off = folder.report(&format!(
+        "page-read {SMALL} {BRIEFLY} --no-hardware-counters"
+    ));
     assert_eq!(
         (&off["hardware"], &off["hardware_scope"]),
         (&none, &Value::Null)

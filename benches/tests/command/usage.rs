@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Folder, json, stderr};
+use crate::support::{Folder, count, json, stderr};
 
 #[test]
 fn bad_usage_exits_with_2_and_says_why() {
@@ -49,6 +49,27 @@ fn bad_usage_exits_with_2_and_says_why() {
         assert!(message.contains(cause), "{arguments}: {message}");
     }
     assert!(folder.files().is_empty());
+}
+
+#[test]
+fn the_last_of_a_repeated_option_counts() {
+    let folder = Folder::new();
+    for (arguments, key, expected) in [
+        (
+            "sweep pages --plan --rounds 9 --rounds 2",
+            "sweeps.0.rounds",
+            2,
+        ),
+        ("doctor --pool 9M --pool 2M", "pool_bytes", 2 << 20),
+        (
+            "bench scan --io memory --pool 1M --data 9M --data 8K",
+            "operations",
+            2,
+        ),
+    ] {
+        let output = folder.nearpage(arguments).arg("--json").output().unwrap();
+        assert_eq!(count(&json(&output), key), expected, "{arguments}");
+    }
 }
 
 #[test]

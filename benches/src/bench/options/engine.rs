@@ -25,7 +25,7 @@ impl Options {
             polling: self.poll.take_if(|_| has_devices).unwrap_or_default(),
             fill: self.fill.take().unwrap_or_default(),
             is_fresh: mem::take(&mut self.fresh),
-            counts_hardware: !mem::take(&mut self.no_hardware),
+            counts_hardware: !mem::take(&mut self.no_hardware_counters),
             pool_bytes: self.pool.take().unwrap_or(pool_bytes),
             memory_limit_bytes: self.memory_limit.take(),
             page_bytes: self.page_size.take(),

@@ -96,7 +96,7 @@ pub(crate) struct Options {
 
     /// Leave the processor's counters off, which cost time at each switch of threads
     #[arg(long, help_heading = WORKLOAD)]
-    pub no_hardware: bool,
+    pub no_hardware_counters: bool,
 
     /// Decides every random choice [default: 1]
     #[arg(long, value_name = "N", help_heading = WORKLOAD)]
@@ -123,7 +123,7 @@ pub(crate) struct Options {
     pub trace: Option<PathBuf>,
 
     /// A file, raw device or PCI address of the volume, kept and reused; repeat it to stripe [default: a temporary file]
-    #[arg(long, value_name = "P", help_heading = ENGINE)]
+    #[arg(long, value_name = "PATH", help_heading = ENGINE)]
     pub path: Vec<PathBuf>,
 
     /// Make a volume on raw devices that hold none, over whatever bytes they have
@@ -212,7 +212,7 @@ impl Options {
             checkpoints,
             cold,
             prewarm,
-            no_hardware,
+            no_hardware_counters,
             seed,
             distribution,
             strategy,
@@ -254,7 +254,7 @@ impl Options {
             ("--checkpoints", *checkpoints),
             ("--cold", *cold),
             ("--prewarm", *prewarm),
-            ("--no-hardware", *no_hardware),
+            ("--no-hardware-counters", *no_hardware_counters),
             ("--seed", seed.is_some()),
             ("--distribution", distribution.is_some()),
             ("--strategy", strategy.is_some()),

@@ -147,6 +147,9 @@ pub(super) fn check_name(name: &str, origin: &Origin) -> Result<()> {
             "only the command line can agree to formatting drives\n  \
              fix: remove this, and pass --format",
         )),
+        // It would drop data that is shared, and the mark on a volume of raw drives.
+        "fresh" => Err(origin
+            .error("a sweep loads its own data, so it has no use for fresh\n  fix: remove this")),
         _ if names().contains(&name) => Ok(()),
         _ => Err(origin.unknown("an option of bench", name, &names())),
     }

@@ -70,13 +70,6 @@ impl Maker {
         } else {
             names.join(", ")
         };
-        if let Some(fresh) = settings.remove("fresh") {
-            // It would drop data that is shared, and the mark on a volume of raw drives.
-            let origin = fresh.origin.0;
-            (self.warnings).insert(format!(
-                "{origin}: fresh is ignored, as a sweep loads its own data"
-            ));
-        }
         let places = settings.remove(PATH).map(|path| path.values);
         let profile = (settings.get("profile").map(|it| self.profile(it))).transpose()?;
 

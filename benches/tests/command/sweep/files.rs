@@ -36,6 +36,7 @@ fn a_mistake_gets_its_line_and_the_nearest_name_before_anything_runs() {
         ("", "profile = \"smal-vm\"\n", 7, "small-vm"),
         ("", "log = 64MiB\n", 7, "quotes"),
         ("", "extent = \"3MiB\"\n", 7, "power of two"),
+        ("", "fresh = true\n", 7, "loads its own data"),
         ("", "format = true\n", 7, "--format"),
         ("", "[vary]\nwrokers = [1]\n", 8, "nearest is \"workers\""),
         (

@@ -118,7 +118,7 @@ seed = [7]
         let rows = rows(&folder, &format!("out/{name}.csv"));
         let labels: BTreeSet<_> = rows.iter().map(|row| row["'@kind"].as_str()).collect();
         assert_eq!(labels, ["'=1+1", "a,\"b\";\\n\\u{1b}[2J"].into());
-        assert_eq!(rows[0]["vary.seed"], "7");
+        assert_eq!(rows[0]["axis.seed"], "7");
     }
     assert_eq!(runs(&folder, "out")[0]["seed"], 7);
 }
