@@ -61,8 +61,8 @@ impl Benchmark {
         Run::with_store::<S>(workload, options).map(Self)
     }
 
-    /// Loads the data, measures the workload and checks what it read. With `--profile`, the process
-    /// stays confined to the profile's CPUs afterwards.
+    /// Loads the data, measures the workload and checks what it read. Progress shows on stderr if that
+    /// is a terminal. With `--profile`, the process stays confined to the profile's CPUs afterwards.
     pub fn run(&self) -> Result<Report> {
         self.0.measure().map(Report)
     }

@@ -19,7 +19,7 @@ impl Store for HashIndex {
     fn open(setup: &Setup<'_>) -> nearpage_cli::Result<Self> {
         let (relation, worker) = (setup.relation(KIND)?, setup.engine().worker()?);
         let is_new = relation.pages() == 0;
-        let index = Self::open(&worker, relation, setup.count() / 20 + 1)?;
+        let index = Self::open(&worker, relation, setup.record_count() / 20 + 1)?;
         if is_new {
             for (key, value) in setup.records()? {
                 worker.atomically(|change| index.insert(change, &key, &value))?;

@@ -17,8 +17,8 @@ use crate::failure;
 /// A map from bytes to bytes that all workers share. [The crate's page](crate) has an example.
 ///
 /// Write the operations as `async fn`. One that never awaits runs as a plain call, and one that does
-/// lets the worker's other `--depth` tasks run. [`Error::abort`] carries an error of your own.
-/// `lookup` needs only [`Self::get`].
+/// lets the worker's other `--depth` tasks run. [`Error::abort`] carries an error of your own,
+/// also out of [`Self::open`]. `lookup` needs only [`Self::get`].
 pub trait Store: Sized + Sync + 'static {
     /// For the report, and to tell its data from that of other stores.
     const NAME: &'static str;

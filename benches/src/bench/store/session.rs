@@ -8,6 +8,16 @@ use nearpage::{Change, Result, Worker};
 use crate::bench::volume::Durability;
 
 /// A worker, and what the run asks of it. Its `--depth` tasks share this.
+///
+/// ```
+/// use nearpage_access::BTree;
+/// use nearpage_cli::Session;
+///
+/// async fn insert(tree: &BTree, session: &Session<'_>, key: &[u8]) -> nearpage::Result<()> {
+///     session.atomically(|change| tree.insert(change, key, b"value")).await?;
+///     Ok(())
+/// }
+/// ```
 #[derive(Debug)]
 pub struct Session<'a, Local = ()> {
     worker: &'a Worker,

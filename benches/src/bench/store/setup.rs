@@ -143,6 +143,19 @@ impl Site {
 }
 
 /// What [`Store::open`] is given.
+///
+/// ```
+/// use nearpage_access::BTree;
+/// use nearpage_cli::Setup;
+///
+/// fn open(setup: &Setup<'_>) -> nearpage_cli::Result<BTree> {
+///     let tree = BTree::open(setup.relation(BTree::KIND)?)?;
+///     if tree.relation().pages() == 0 {
+///         tree.load(&setup.engine().worker()?, setup.records()?)?;
+///     }
+///     Ok(tree)
+/// }
+/// ```
 #[derive(Debug)]
 pub struct Setup<'a> {
     site: &'a Site,
@@ -171,7 +184,10 @@ impl Setup<'_> {
         if let Some(relation) = &*self.relation.borrow() {
             return Ok(relation.clone());
         }
-        (self.kept).ensure_room(self.count().saturating_mul(self.records.record_bytes()))?;
+        (self.kept).ensure_room(
+            self.record_count()
+                .saturating_mul(self.records.record_bytes()),
+        )?;
         let strategy = self.site.strategy.unwrap_or(Strategy::Random);
         let relation = self.kept.relation("", kind)?.with_strategy(strategy);
         self.relation.replace(Some(relation.clone()));
@@ -183,38 +199,9 @@ impl Setup<'_> {
         self.path.ok_or_else(|| self.misused("path"))
     }
 
-    /// A name for the records, which differs whenever they do.
-    pub fn name(&self) -> String {
-        let (family, variant) = (self.records.family(), self.records.variant());
-        format!("{OWN_PREFIX}{family}.{variant}")
-    }
-
     /// How many records there are to load.
-    pub fn count(&self) -> u64 {
+    pub fn record_count(&self) -> u64 {
         self.records.count()
-    }
-
-    /// The size of a key and its value.
-    pub fn record_bytes(&self) -> u64 {
-        self.records.record_bytes()
-    }
-
-    /// Whether the run calls [`Store::scan`].
-    pub fn is_scanned(&self) -> bool {
-        self.records.is_scanned()
-    }
-
-    /// For a store outside the engine: whether `count` records of this [`name`](Self::name) from an
-    /// earlier run will do. A load that was cut short has left too few, and `--fresh` wants none.
-    pub fn may_reuse(&self, count: u64) -> bool {
-        count >= self.count() && !self.site.is_fresh
-    }
-
-    /// The memory that the run can have: what is free, or its `--memory-limit` if that is less.
-    pub fn room_bytes(&self) -> u64 {
-        let free = nearpage_numa::available_memory_bytes();
-        let bounds = free.into_iter().chain(self.volume.limit_bytes());
-        bounds.min().unwrap_or(ASSUMED_ROOM_BYTES)
     }
 
     /// For a store outside the engine: drops its files from the page cache and starts the
@@ -228,13 +215,13 @@ impl Setup<'_> {
     }
 
     /// Gives the report its `store_version` and `store_settings`.
-    pub fn describe(&self, version: String, settings: String) {
-        self.site.description.get_or_init(|| (version, settings));
+    pub fn describe(&self, version: impl Into<String>, settings: impl Into<String>) {
+        (self.site.description).get_or_init(|| (version.into(), settings.into()));
     }
 
     /// The keys with their values, in rising order. After Ctrl-C they end early, and so does the run.
     pub fn records(&self) -> Result<impl Iterator<Item = (Vec<u8>, Vec<u8>)>> {
-        let bar = progress::bar("loading", self.count());
+        let bar = progress::bar("loading", self.record_count());
         let numbered = (0u64..).zip(self.records.sorted()?);
         Ok(numbered.map_while(move |(number, record)| {
             if number.is_multiple_of(STEP_RECORDS) {
@@ -256,5 +243,38 @@ impl Setup<'_> {
             "the store {} has no {what}, since its USES_ENGINE is {}",
             self.site.name, self.site.uses_engine
         ))
+    }
+}
+
+/// What the key-value peers size and reuse their files by.
+#[cfg_attr(not(feature = "peers"), allow(dead_code))]
+impl Setup<'_> {
+    /// A name for the records, which differs whenever they do.
+    pub(crate) fn name(&self) -> String {
+        let (family, variant) = (self.records.family(), self.records.variant());
+        format!("{OWN_PREFIX}{family}.{variant}")
+    }
+
+    /// The size of a key and its value.
+    pub(crate) fn record_bytes(&self) -> u64 {
+        self.records.record_bytes()
+    }
+
+    /// Whether the run calls [`Store::scan`].
+    pub(crate) fn is_scanned(&self) -> bool {
+        self.records.is_scanned()
+    }
+
+    /// For a store outside the engine: whether `count` records of this [`name`](Self::name) from an
+    /// earlier run will do. A load that was cut short has left too few, and `--fresh` wants none.
+    pub(crate) fn may_reuse(&self, count: u64) -> bool {
+        count >= self.record_count() && !self.site.is_fresh
+    }
+
+    /// The memory that the run can have: what is free, or its `--memory-limit` if that is less.
+    pub(crate) fn room_bytes(&self) -> u64 {
+        let free = nearpage_numa::available_memory_bytes();
+        let bounds = free.into_iter().chain(self.volume.limit_bytes());
+        bounds.min().unwrap_or(ASSUMED_ROOM_BYTES)
     }
 }

@@ -158,7 +158,7 @@ impl Redb {
         let cache = format_size(cache_bytes);
         let settings =
             format!("cache of {cache}{advice}, appending load, reused read transactions{writes}");
-        setup.describe(VERSION.to_owned(), settings);
+        setup.describe(VERSION, settings);
         Ok(store)
     }
 

@@ -27,7 +27,7 @@ pub(super) fn prepare(path: &Path, setup: &Setup<'_>, tuning: Tuning) -> Fallibl
     let label = path.join(LABEL);
     let wanted = format!("{} {:?}\n", setup.name(), tuning.format);
     match fs::read_to_string(&label) {
-        Ok(found) if found == wanted && setup.may_reuse(setup.count()) => return Ok(folder),
+        Ok(found) if found == wanted && setup.may_reuse(setup.record_count()) => return Ok(folder),
         Ok(_) => {}
         Err(_) if fs::read_dir(path)?.next().is_none() => {}
         Err(_) => return Err(FOREIGN.into()),

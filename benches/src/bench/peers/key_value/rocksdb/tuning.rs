@@ -36,7 +36,7 @@ pub(super) struct Tuning {
 impl Tuning {
     pub fn new(setup: &Setup<'_>) -> Self {
         // Indexes, memtables and the copies that a compaction makes come on top.
-        let data_bytes = setup.count().saturating_mul(setup.record_bytes());
+        let data_bytes = setup.record_count().saturating_mul(setup.record_bytes());
         let fits = data_bytes <= setup.room_bytes() / 2;
         Self {
             format: match fits && !setup.is_scanned() {
