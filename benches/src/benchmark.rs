@@ -11,6 +11,7 @@ use crate::bench::run::Run;
 use crate::bench::store::Store;
 use crate::failure::{Failure, Result};
 use crate::terminal::arguments::mistake;
+use crate::terminal::output::to_json;
 
 #[derive(Parser)]
 #[command(
@@ -90,7 +91,7 @@ impl Report {
 
     /// Every figure, as `nearpage bench --json` prints them.
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(&self.0).expect("a report is plain data")
+        to_json(&self.0)
     }
 }
 

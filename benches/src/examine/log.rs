@@ -7,7 +7,7 @@ use nearpage::{Inspection, PageNumber, RecordSummary};
 use serde::Serialize;
 
 use crate::failure::Result;
-use crate::terminal::output::conclude;
+use crate::terminal::output::{SCHEMA, conclude};
 use crate::terminal::text::counted;
 
 /// Which records to list.
@@ -75,7 +75,7 @@ struct Listing<W> {
 impl<W: Write> Listing<W> {
     fn begin(&mut self) -> io::Result<()> {
         match self.json {
-            true => write!(self.out, "{{\n  \"records\": ["),
+            true => write!(self.out, "{{\n  \"schema\": {SCHEMA},\n  \"records\": ["),
             false => self.line(["epoch", "stamp", "kind", "page", "bytes", "relation"]),
         }
     }

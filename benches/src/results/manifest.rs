@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::MANIFEST;
 use crate::failure::{Failure, Result};
 
-/// The version of the folder's layout.
+/// The version of the folder's layout. A key that is added needs no new one, but a default.
 pub(crate) const FORMAT: u32 = 1;
 
 /// A value for each axis, by the axis's name.
@@ -172,7 +172,7 @@ impl Manifest {
         if let Some(format) = value["format"].as_u64().filter(|&f| f != u64::from(FORMAT)) {
             return Err(Failure::Run(format!(
                 "{path:?} has format {format}, and this version reads format {FORMAT}\n  \
-                 fix: use the nearpage that wrote it"
+                 fix: use the nearpage that wrote it, or a later one"
             )));
         }
         let manifest: Self = serde_json::from_value(value).map_err(|error| damaged(&error))?;

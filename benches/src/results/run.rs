@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::Manifest;
 use crate::failure::{Failure, Result};
+use crate::terminal::output::SCHEMA;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Run {
@@ -71,6 +72,12 @@ pub(super) fn parse(bytes: &[u8], manifest: &Manifest, path: &Path) -> Result<(V
                 Err(_) if is_last => break,
                 Err(error) => return Err(damaged(&error)),
             };
+            if let Some(schema) = run.field("schema").filter(|&it| *it != SCHEMA) {
+                return Err(Failure::Run(format!(
+                    "line {number} of {path:?} has a report of schema {schema}, and this version \
+                     reads schema {SCHEMA}\n  fix: use the nearpage that wrote it, or a later one"
+                )));
+            }
             if run.cell >= manifest.cells.len() {
                 return Err(damaged(&"the manifest has no such cell"));
             }

@@ -9,17 +9,32 @@ use serde::Serialize;
 use super::text;
 use crate::failure::{Failure, Result};
 
+/// The `schema` of every object that `--json` prints. Keys may be added within one. It rises when a
+/// key goes, or changes its meaning.
+pub(crate) const SCHEMA: u64 = 1;
+
 /// A label and its text.
 pub(crate) type Row = (&'static str, String);
 
 /// Prints a report as one JSON object, or for people.
 pub(crate) fn print(report: &(impl Serialize + Display), json: bool) -> Result<()> {
     let text = if json {
-        serde_json::to_string_pretty(report).expect("a report is plain data")
+        to_json(report)
     } else {
         text::inert(report.to_string().trim_end())
     };
     conclude(writeln!(io::stdout(), "{text}"))
+}
+
+pub(crate) fn to_json(report: &impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        schema: u64,
+        #[serde(flatten)]
+        report: &'a T,
+    }
+    let schema = SCHEMA;
+    serde_json::to_string_pretty(&Versioned { schema, report }).expect("a report is plain data")
 }
 
 /// What the outcome of writing to stdout means for the command.

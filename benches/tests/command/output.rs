@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 
-use crate::support::{BRIEFLY, Folder, field, number, report, stderr};
+use crate::support::{BRIEFLY, Folder, field, json, number, report, stderr};
 
 const SCAN: &str = "scan --io memory --pool 4MiB --data 1MiB";
 
@@ -50,6 +50,24 @@ fn json_has_the_keys_that_scripts_rely_on() {
         assert!(report["granted"]["fallbacks"].is_array());
         let latency = ["p50", "p99", "p999", "max"].map(|key| number(&report["latency_us"], key));
         assert!(latency.is_sorted(), "{latency:?}");
+    }
+}
+
+#[test]
+fn every_json_object_names_its_schema() {
+    let folder = Folder::new();
+    for arguments in [
+        "bench scan --pool 1MiB --data 64KiB --path db",
+        "check db",
+        "inspect db",
+        "inspect db --log",
+        "doctor",
+        "profile",
+        "sweep --list",
+        "nvme list",
+    ] {
+        let output = folder.nearpage(arguments).arg("--json").output().unwrap();
+        assert_eq!(json(&output)["schema"], 1, "{arguments}");
     }
 }
 

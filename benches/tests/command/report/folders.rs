@@ -150,6 +150,8 @@ fn folders_without_sound_results_are_refused_with_the_cause() {
     for name in ["garbled", "foreign", "damaged", "unstarted"] {
         results.write(&folder, name);
     }
+    results.run(0, 2)["report"]["schema"] = json!(2);
+    results.write(&folder, "newer-run");
     results.manifest["format"] = json!(99);
     results.write(&folder, "newer");
     fs::create_dir(folder.path("empty")).unwrap();
@@ -173,6 +175,7 @@ fn folders_without_sound_results_are_refused_with_the_cause() {
         ("damaged", "line 1"),
         ("unstarted", "no finished run"),
         ("newer", "format 99"),
+        ("newer-run", "schema 2"),
     ] {
         assert_says(refusal(&folder, 1, name), &[name, cause]);
         assert!(!folder.path(name).join("report").exists());
