@@ -1,11 +1,12 @@
 //! Gives the binary its commit, for the manifests of sweeps.
 
-use std::env;
 use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
 
 const VARIABLE: &str = "NEARPAGE_COMMIT";
-/// What the binary is made of. A change in any of them rebuilds it anyway.
+/// What the binary is made of. A change in any of them rebuilds it anyway. A package has only the
+/// first two.
 const SOURCES: [&str; 7] = [
     "build.rs",
     "src",
@@ -22,6 +23,9 @@ fn main() {
     // Whoever builds from an archive may say which commit that was.
     if env::var_os(VARIABLE).is_some() {
         return;
+    }
+    if let Ok(origin) = fs::read_to_string(".cargo_vcs_info.json") {
+        return announce_package(&origin);
     }
     // An archive may also lie inside some other project's checkout.
     if git(&["ls-files", "--error-unmatch", "Cargo.toml"]).is_none() {
@@ -40,9 +44,21 @@ fn main() {
     if let Some(commit) = git(&["rev-parse", "HEAD"]) {
         let changes = git(&["status", "--porcelain", "--untracked-files=no"]);
         let is_dirty = changes.is_some_and(|changes| !changes.is_empty());
-        let suffix = if is_dirty { "-dirty" } else { "" };
-        println!("cargo::rustc-env={VARIABLE}={commit}{suffix}");
+        announce(&commit, is_dirty);
     }
+}
+
+/// `origin` is the JSON in which `cargo package` notes the commit.
+fn announce_package(origin: &str) {
+    let mut strings = origin.split('"').skip(1).step_by(2);
+    if let Some(commit) = strings.find(|&it| it == "sha1").and(strings.next()) {
+        announce(commit, origin.contains("\"dirty\": true"));
+    }
+}
+
+fn announce(commit: &str, is_dirty: bool) {
+    let suffix = if is_dirty { "-dirty" } else { "" };
+    println!("cargo::rustc-env={VARIABLE}={commit}{suffix}");
 }
 
 fn watch(path: &str) {

@@ -93,7 +93,7 @@ impl Display for Shard {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Binary {
     pub version: String,
-    /// `None` for a build outside a git checkout.
+    /// `None` for a build from neither a git checkout nor a package.
     pub commit: Option<String>,
     pub sha256: String,
     /// A build with debug assertions, whose figures say little.
