@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::bench::Bench;
+use crate::completions::Completions;
 use crate::doctor::Doctor;
 use crate::examine::{Check, Inspect};
 use crate::failure::Failure;
@@ -41,6 +42,8 @@ enum Command {
     Check(Check),
     /// Show a volume's devices and relations, a relation's extents, a page or the log
     Inspect(Inspect),
+    /// Print the script by which a shell completes this command's words
+    Completions(Completions),
 }
 
 /// Runs the command that the process's arguments name.
@@ -54,6 +57,7 @@ pub fn main() -> ExitCode {
         Command::Nvme(nvme) => nvme.run(),
         Command::Check(check) => check.run(),
         Command::Inspect(inspect) => inspect.run(),
+        Command::Completions(completions) => completions.run(Cli::command()),
     };
     let Err(failure) = outcome else {
         return ExitCode::SUCCESS;

@@ -44,6 +44,9 @@
 mod benchmark;
 mod command;
 
+// The words of them all, for a shell.
+mod completions;
+
 // Many runs: `sweep` writes a folder of `results`, and `report` reads it.
 mod report;
 mod results;

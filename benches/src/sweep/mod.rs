@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use self::file::setting::{PATH, Setting, Settings};
+use self::file::setting::{self, PATH, Setting, Settings};
 use self::file::{File, MAX_ROUNDS, Origin, Source, positive_duration};
 use self::listing::{List, Texts};
 use self::plan::preview::Preview;
@@ -172,7 +172,7 @@ impl Sweep {
             return Ok(files.into_iter().map(source).collect());
         }
         if !path.exists() && !name.contains(['/', '.']) {
-            let names: Vec<_> = builtin::NAMES.iter().map(|(name, _)| name).collect();
+            let names: Vec<_> = builtin_names().collect();
             return Err(Failure::Usage(format!(
                 "{name:?} is neither a file nor a built-in sweep\n  fix: {}",
                 suggest(&name, &names)
@@ -210,6 +210,16 @@ impl Sweep {
         };
         given.into_iter().map(check).collect()
     }
+}
+
+pub(crate) fn builtin_names() -> impl Iterator<Item = &'static str> {
+    builtin::NAMES.iter().map(|&(name, _)| name)
+}
+
+/// How each value of `--set` starts.
+pub(crate) fn assignments() -> impl Iterator<Item = String> {
+    let is_valid = |name: &&str| setting::check_name(name, &Origin(String::new())).is_ok();
+    (setting::names().into_iter().filter(is_valid)).map(|name| format!("{name}="))
 }
 
 fn shard(text: &str) -> std::result::Result<Shard, String> {

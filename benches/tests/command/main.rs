@@ -1,6 +1,7 @@
 //! Drives the `nearpage` binary as its users do.
 
 mod check;
+mod completions;
 mod doctor;
 mod drives;
 mod durability;

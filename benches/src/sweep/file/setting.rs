@@ -141,7 +141,7 @@ pub(in crate::sweep) fn names() -> Vec<&'static str> {
     [BENCH].into_iter().chain(options).collect()
 }
 
-pub(super) fn check_name(name: &str, origin: &Origin) -> Result<()> {
+pub(in crate::sweep) fn check_name(name: &str, origin: &Origin) -> Result<()> {
     match name {
         "format" => Err(origin.error(
             "only the command line can agree to formatting drives\n  \
