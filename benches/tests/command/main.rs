@@ -29,6 +29,7 @@ mod stores;
 mod structures;
 mod support;
 mod sweep;
+mod tour;
 mod usage;
 mod volumes;
 mod workloads;

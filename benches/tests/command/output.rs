@@ -84,16 +84,6 @@ fn tables_say_what_was_granted_and_no_bar_is_drawn_into_a_pipe() {
 }
 
 #[test]
-fn the_tour_on_tmpfs_reports_buffered_io_once() {
-    let tmpfs = tempfile::tempdir_in("/dev/shm").unwrap();
-    let mut command = Folder::new().command(&format!("--pool 1MiB --extent 64KiB {BRIEFLY}"));
-    let output = command.current_dir(&tmpfs).output().unwrap();
-    assert!(output.status.success(), "{}", stderr(&output));
-    let table = String::from_utf8(output.stdout).unwrap();
-    assert_eq!(table.matches("tmpfs").count(), 1, "{table}");
-}
-
-#[test]
 fn a_closed_stdout_ends_the_run_quietly() {
     let (reader, writer) = io::pipe().unwrap();
     drop(reader);

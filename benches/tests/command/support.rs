@@ -1,10 +1,13 @@
 //! A scratch folder to run the command in.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output};
+use std::thread;
 
 use nearpage::Engine;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, SeccompRule};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -106,6 +109,24 @@ pub fn has_worker(child: &Child) -> bool {
         .flatten();
     let mut names = threads.flat_map(|thread| fs::read_to_string(thread.path().join("comm")));
     names.any(|name| name.starts_with("worker-"))
+}
+
+pub type Rules = BTreeMap<i64, Vec<SeccompRule>>;
+
+/// Runs `body` on a thread whose children inherit a filter.
+pub fn filtered<T: Send>(
+    rules: Rules,
+    action: SeccompAction,
+    body: impl FnOnce() -> T + Send,
+) -> T {
+    let machine = std::env::consts::ARCH.try_into().unwrap();
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, action, machine).unwrap();
+    let program = BpfProgram::try_from(filter).unwrap();
+    let run = || {
+        seccompiler::apply_filter(&program).unwrap();
+        body()
+    };
+    thread::scope(|scope| scope.spawn(run).join().unwrap())
 }
 
 pub fn report(mut command: Command) -> Value {

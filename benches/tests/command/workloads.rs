@@ -147,30 +147,6 @@ fn drop_refuses_a_pool_that_is_too_small_and_names_one_that_will_do() {
 }
 
 #[test]
-fn the_tour_runs_every_kind_of_load_and_leaves_nothing() {
-    let folder = Folder::new();
-    let tour = folder.report(&format!("--pool 4MiB {BRIEFLY}"));
-    let runs = tour["runs"].as_array().unwrap();
-    for workload in [
-        "page-read",
-        "page-write",
-        "scan",
-        "append",
-        "drop",
-        "recovery",
-        "lookup",
-    ] {
-        assert!(runs.iter().any(|run| run["workload"] == workload));
-    }
-    assert!(
-        runs.iter()
-            .any(|run| run["settings"]["durability"] == "sync")
-    );
-    assert!(runs.iter().all(|run| count(run, "operations") > 0));
-    assert!(folder.files().is_empty());
-}
-
-#[test]
 fn a_run_with_more_tasks_than_frames_ends() {
     let report = Folder::new().report(
         "page-read --io memory --pool 4MiB --data 32MiB --depth 2048 --duration 300ms --warmup 0s",

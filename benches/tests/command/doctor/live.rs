@@ -1,35 +1,16 @@
 //! This machine, from inside the sandboxes that users meet.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
-use std::thread;
 
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
-};
+use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 
 use super::{findings, fix, of, says};
-use crate::support::{BRIEFLY, Folder, stdout};
-
-type Rules = BTreeMap<i64, Vec<SeccompRule>>;
-
-/// Runs `body` on a thread whose children inherit a filter.
-fn filtered<T: Send>(rules: Rules, action: SeccompAction, body: impl FnOnce() -> T + Send) -> T {
-    let machine = std::env::consts::ARCH.try_into().unwrap();
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, action, machine).unwrap();
-    let program = BpfProgram::try_from(filter).unwrap();
-    let run = || {
-        seccompiler::apply_filter(&program).unwrap();
-        body()
-    };
-    thread::scope(|scope| scope.spawn(run).join().unwrap())
-}
+use crate::support::{BRIEFLY, Folder, Rules, filtered, stdout};
 
 /// Opening a file by name to make or write it, and the calls that change one without opening it.
 fn changes() -> Rules {
