@@ -4,6 +4,7 @@ mod files;
 mod fixture;
 mod folders;
 mod overview;
+mod stored;
 
 use std::fs;
 
