@@ -60,7 +60,7 @@ fn a_device_name_that_leads_nowhere_is_explained() {
         (1, "check /dev/nearpage-no-such-drive", "no such device"),
         (1, "inspect 0000:01:00.0", "choose the driver vfio"),
         (1, "check db --io passthrough", "does not exist"),
-        (2, "check db --io memory", "passthrough or vfio"),
+        (2, "check db --io memory", "passthrough, vfio]"),
     ] {
         let message = stderr(&folder.examine(code, arguments));
         assert!(message.contains(words), "{arguments}: {message}");

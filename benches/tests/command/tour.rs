@@ -156,8 +156,8 @@ fn the_tour_at_its_full_sizes_fits_in_a_cgroup_of_1_gib() {
 
 #[test]
 #[ignore = "needs root, for a cgroup"]
-fn data_in_memory_beyond_a_cgroups_limit_is_refused_and_not_killed() {
-    let output = in_cgroup(128 << 20, "scan --io memory --pool 4MiB --data 256MiB");
+fn data_in_memory_beyond_a_cgroups_limit_is_refused_before_the_load() {
+    let output = in_cgroup(1 << 30, "scan --io memory --pool 4MiB --data 2GiB");
     assert_eq!(output.status.code(), Some(1), "{}", output.status);
     assert!(stderr(&output).contains("memory has room for"));
 }

@@ -121,7 +121,7 @@ fn crlf_and_a_byte_order_mark_change_neither_the_plan_nor_a_line_number() {
 #[test]
 fn a_grid_too_large_to_build_is_refused_and_the_same_axes_one_at_a_time_are_not() {
     let values: Vec<_> = (1..=200).collect();
-    let axes = ["workers", "depth", "cleaners", "partitions", "seed"];
+    let axes = ["workers", "depth", "rate", "partitions", "seed"];
     let axes = axes.map(|name| format!("{name} = {values:?}\n")).concat();
     let output = sweep(
         &with_file(&format!("{BASE}[vary]\n{axes}")),

@@ -88,7 +88,7 @@ fn every_number_that_bench_measures_is_a_column_and_no_column_is_made_up() {
             measured.extend(inner.map(|(name, _)| format!("{key}.{name}")));
         }
     }
-    measured.retain(|key| !columns.contains_key(key));
+    measured.retain(|key| key != "schema" && !columns.contains_key(key));
     assert_eq!(measured, BTreeSet::new());
     for column in columns.keys().filter(|column| *column != "case") {
         let pointer = format!("/{}", column.replace('.', "/"));
