@@ -82,7 +82,8 @@ impl Completions {
         // Bash offers files when no word matches. These two must be told that a file will do.
         let with_files = hints.iter().filter(|hint| hint.takes_file);
         match self.shell {
-            Shell::Zsh => script = with_files.fold(script, zsh_with_files),
+            // With two colons, zsh would complete no option after a list of paths.
+            Shell::Zsh => script = with_files.fold(script.replace("'*::", "'*:"), zsh_with_files),
             Shell::Fish => {
                 script.extend(with_files.filter_map(|hint| fish_files(&command, hint)));
                 script.extend(command.get_subcommands().filter_map(fish_positional));

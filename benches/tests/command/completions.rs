@@ -26,12 +26,20 @@ const LINES: [(&str, &str); 17] = [
     ("completions fi", "fish"),
 ];
 
-/// A folder with the script for this shell, as `script`.
+/// The same where a file takes the place of a built-in name.
+const FILES: [(&str, &str); 3] = [
+    ("sweep mi", "mine.toml"),
+    ("profile mi", "mine.toml"),
+    ("bench --profile mi", "mine.toml"),
+];
+
+/// A folder with the script for this shell, as `script`, and a file of the user's.
 fn with_script(shell: &str) -> Folder {
     let folder = Folder::new();
     let output = folder.nearpage("completions").arg(shell).output().unwrap();
     assert!(output.status.success(), "{}", stderr(&output));
     fs::write(folder.path("script"), output.stdout).unwrap();
+    fs::write(folder.path("mine.toml"), "").unwrap();
     folder
 }
 
@@ -61,11 +69,9 @@ fn bash_completes_subcommands_options_and_their_values() {
 
 #[test]
 #[ignore = "needs fish"]
-fn fish_completes_the_same_and_a_file_in_place_of_a_built_in_name() {
+fn fish_completes_the_same_and_files() {
     let folder = with_script("fish");
-    fs::write(folder.path("mine.toml"), "").unwrap();
-    let files = ["sweep mi", "profile mi", "bench --profile mi"].map(|it| (it, "mine.toml"));
-    for (line, word) in LINES.into_iter().chain(files) {
+    for (line, word) in LINES.into_iter().chain(FILES) {
         let mut fish = Command::new("fish");
         let press_tab = format!("source script; complete -C 'nearpage {line}'");
         fish.args(["--no-config", "-c", &press_tab]);
@@ -75,11 +81,21 @@ fn fish_completes_the_same_and_a_file_in_place_of_a_built_in_name() {
 }
 
 #[test]
-fn zsh_is_told_of_both_the_built_in_names_and_files() {
-    let script = fs::read_to_string(with_script("zsh").path("script")).unwrap();
-    for (words, arguments) in [("small-vm ", 3), ("peers ", 1), ("a b c", 1)] {
-        let lines = script.lines().filter(|line| line.contains(":{compadd -- "));
-        let count = lines.filter(|line| line.contains(words)).count();
-        assert_eq!(count, arguments, "{words}");
-    }
+#[ignore = "needs zsh"]
+fn zsh_completes_the_same_and_files() {
+    // It completes only on a terminal. Each line gets a tab, and is run by a stand-in for the command.
+    const TYPE_LINES: &str = r#"zmodload zsh/zpty
+        zpty shell zsh -f -i
+        zpty -w shell 'autoload compinit; compinit -u -D; source ./script'
+        zpty -w shell 'nearpage() { print -r -- ${@[-1]} >>words }; print rea""dy'
+        zpty -r shell screen '*ready*'
+        for line; do
+            zpty -w shell "nearpage $line"$'\t ; print do""ne'
+            zpty -r shell screen '*done*'
+        done
+        cat words"#;
+    let (lines, words): (Vec<_>, Vec<_>) = LINES.into_iter().chain(FILES).unzip();
+    let mut zsh = Command::new("zsh");
+    zsh.args(["-f", "-c", TYPE_LINES, "zsh"]).args(lines);
+    assert_eq!(offers(&with_script("zsh"), zsh), words);
 }
