@@ -4,8 +4,6 @@
 
 mod index;
 
-use std::sync::Arc;
-
 use nearpage::{Builder, Engine, MemoryStorage, RelationOptions, Result};
 use nearpage_cli::{Benchmark, Session, Setup, Store};
 
@@ -45,7 +43,7 @@ impl Store for HashIndex {
 fn settings(storage: &MemoryStorage) -> Builder {
     // Tiny, so that pages are evicted and checkpoints happen.
     let builder = Engine::builder().pool_size(256 << 10).log_size(64 << 10);
-    builder.storage(Arc::new(storage.clone()))
+    builder.storage(storage.clone())
 }
 
 /// Inserts until the power fails. Every insert that was acknowledged must then be there.

@@ -6,7 +6,6 @@ pub(crate) mod limit;
 mod settings;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use nearpage::{
     Builder, Driver, Engine, Granted, MemoryStorage, Relation, RelationOptions, Topology,
@@ -55,7 +54,7 @@ impl Volume {
             .into_iter()
             .fold(settings.builder(workers), Builder::topology);
         if settings.io == Driver::Memory {
-            builder = builder.storage(Arc::new(MemoryStorage::new(own_devices)));
+            builder = builder.storage(MemoryStorage::new(own_devices));
         } else {
             if paths.is_empty() {
                 for _ in 0..own_devices {

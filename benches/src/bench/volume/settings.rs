@@ -1,10 +1,8 @@
 //! The engine's options, with their defaults filled in.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use nearpage::{Backing, Builder, Driver, Engine, Fill, MemoryStorage, Placement, Polling};
-use nearpage_iodriver::Storage;
+use nearpage::{Backing, Builder, Driver, Engine, Fill, Placement, Polling, Topology};
 
 use crate::failure::{Failure, Result};
 
@@ -88,14 +86,11 @@ impl VolumeSettings {
         Ok(())
     }
 
-    /// Has the engine judge the sizes and counts. It does that first, and then stops at the lock.
+    /// Has the engine judge the sizes and counts, whatever machine they will meet.
     pub fn check_with_engine(&self) -> Result<()> {
-        let storage = MemoryStorage::new(2);
-        storage.lock().map_err(nearpage::Error::from)?;
-        match self.builder(1).storage(Arc::new(storage)).open() {
-            Err(error @ nearpage::Error::InvalidSetting { .. }) => Err(error.into()),
-            _ => Ok(()),
-        }
+        let anywhere = self.builder(1).topology(Topology::simulated(1, 1, 1));
+        anywhere.placement(Placement::Local).placement_plan()?;
+        Ok(())
     }
 
     /// Everything but the devices and their driver.
