@@ -25,9 +25,7 @@ pub(super) fn governor(host: &Host) -> Finding {
     if governors.is_empty() {
         return check.ok("performance");
     }
-    let each = |(name, cpus): (String, Vec<u32>)| {
-        format!("{name} on CPUs {}", format_list(cpus.into_iter()))
-    };
+    let each = |(name, cpus): (String, Vec<u32>)| format!("{name} on CPUs {}", format_list(cpus));
     let found = Vec::from_iter(governors.into_iter().map(each)).join("; ");
     check.warning(
         format!("{found}, so the frequency follows the load"),

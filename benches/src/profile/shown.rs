@@ -147,7 +147,7 @@ impl Shown {
                 text
             }
         };
-        let list = |cpus: BTreeSet<u32>| or_none(format_list(cpus.into_iter()));
+        let list = |cpus: BTreeSet<u32>| or_none(format_list(cpus));
         let workers = plan.workers.iter().filter(|worker| worker.node == node.id);
         let cleaners = || {
             plan.cleaners
