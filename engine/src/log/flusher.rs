@@ -49,18 +49,25 @@ impl Log {
     }
 
     /// The caller looks at the epoch's outcome afterwards, in case it has just come.
-    pub fn wake_after(&self, epoch: u64, waker: Waker) {
+    pub fn wake_after(&self, epoch: u64, waker: &Waker) {
+        // Cloning is user code, so it comes before the lock.
+        let waker = waker.clone();
         lock(&self.flusher.wakers).push((epoch, waker));
         self.request(epoch);
         self.flusher.bell.ring();
     }
 
     /// The outcome of `epoch`. Until there is one, `enlist` must see that its waker is woken then.
-    pub async fn awaited(&self, volume: &Volume, epoch: u64, enlist: impl Fn(Waker)) -> Result<()> {
+    pub async fn awaited(
+        &self,
+        volume: &Volume,
+        epoch: u64,
+        enlist: impl Fn(&Waker),
+    ) -> Result<()> {
         poll_fn(|context| {
             check_outside()?;
             if self.outcome(volume, epoch).is_none() {
-                enlist(context.waker().clone());
+                enlist(context.waker());
             }
             (self.outcome(volume, epoch)).map_or(Poll::Pending, Poll::Ready)
         })

@@ -2,7 +2,7 @@
 
 use std::task::Waker;
 
-use super::{Worker, check_outside};
+use super::{WakerId, Worker, check_outside};
 use crate::log::Reservation;
 use crate::{Commit, Result};
 
@@ -24,9 +24,9 @@ impl Worker {
     pub async fn wait_durable_async(&self, commit: Commit) -> Result<()> {
         let (log, volume) = (&self.shared.log, &self.shared.volume);
         let epoch = log.epoch_of(commit)?;
-        let enlist = |waker: Waker| {
-            if waker.data() == self.polling.get() {
-                self.committers.borrow_mut().push((epoch, waker));
+        let enlist = |waker: &Waker| {
+            if WakerId::of(waker) == self.polling.get() {
+                self.committers.borrow_mut().push((epoch, waker.clone()));
             } else {
                 log.wake_after(epoch, waker);
             }

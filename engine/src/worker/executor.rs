@@ -6,7 +6,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, RawWakerVTable, Wake, Waker};
 use std::thread::{self, Thread};
 
 use nearpage_iodriver::Wait;
@@ -24,8 +24,19 @@ pub(crate) fn at_once<T>(future: impl Future<Output = T>) -> T {
     }
 }
 
-/// The data of no waker. A foreign waker's may well be null.
-pub(super) const NO_TASK: *const () = std::ptr::without_provenance(usize::MAX);
+/// Tells one waker from all others, without keeping it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct WakerId(*const (), *const RawWakerVTable);
+
+impl WakerId {
+    /// No waker has a null table.
+    pub const NONE: Self = Self(std::ptr::null(), std::ptr::null());
+
+    #[inline]
+    pub fn of(waker: &Waker) -> Self {
+        Self(waker.data(), waker.vtable())
+    }
+}
 
 /// A bit for each task that can run. Any thread may wake a task.
 struct Ready {
@@ -151,14 +162,11 @@ impl Worker {
             if unfinished == 0 {
                 return results.into_iter().flatten().collect();
             }
-            if check_outside().is_err() {
-                // No I/O under a latch. Our own futures fail there, so only others can be waiting.
-                thread::park();
-                continue;
-            }
-            let awaited = self.settle_committers();
+            // No I/O under a latch. Our own futures fail there, so only others can be waiting.
+            let is_outside = check_outside().is_ok();
+            let awaited = is_outside.then(|| self.settle_committers()).flatten();
             let can_run = ready.bits.iter().any(|bits| bits.load(Relaxed) != 0);
-            let is_reading = self.lane.borrow().has_work_for_tasks();
+            let is_reading = is_outside && self.lane.borrow().has_work_for_tasks();
             match awaited {
                 Some(epoch) if can_run || is_reading => log.request(epoch),
                 Some(epoch) if log_writer == LogWriter::ThisThread => {
@@ -167,7 +175,7 @@ impl Worker {
                 }
                 Some(epoch) => {
                     if enlisted.replace(epoch) != Some(epoch) {
-                        log.wake_after(epoch, Waker::from(Arc::clone(&ready)));
+                        log.wake_after(epoch, &Waker::from(Arc::clone(&ready)));
                     }
                     if log.outcome(volume, epoch).is_none() {
                         thread::park();
@@ -186,7 +194,7 @@ impl Worker {
     }
 
     fn poll_task<F: Future>(&self, task: Pin<&mut F>, waker: &Waker) -> Poll<F::Output> {
-        let _restore = Polling(self, self.polling.replace(waker.data()));
+        let _restore = Polling(self, self.polling.replace(WakerId::of(waker)));
         task.poll(&mut Context::from_waker(waker))
     }
 
@@ -195,7 +203,7 @@ impl Worker {
         poll_fn(|context| {
             // It may have been begun outside a closure, and resumed inside one.
             check_outside()?;
-            let is_ours = context.waker().data() == self.polling.get();
+            let is_ours = WakerId::of(context.waker()) == self.polling.get();
             if !is_ours && !receipt.is_done.get() {
                 // Another executor will not reap for us. Let its other tasks start their reads, and
                 // then wait here.
@@ -223,7 +231,7 @@ impl Worker {
 }
 
 /// Puts back the task that was being polled, also after a panic.
-struct Polling<'a>(&'a Worker, *const ());
+struct Polling<'a>(&'a Worker, WakerId);
 
 impl Drop for Polling<'_> {
     fn drop(&mut self) {

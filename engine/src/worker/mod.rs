@@ -19,7 +19,7 @@ use nearpage_numa::NodeId;
 use self::change::Scratch;
 pub use self::change::{Change, PageMut};
 pub(crate) use self::executor::LogWriter;
-use self::executor::at_once;
+use self::executor::{WakerId, at_once};
 pub use self::resident::{Glimpse, Resident};
 use self::retry::{Attempt, Obstacle, Stall};
 pub use self::stream::Stream;
@@ -79,8 +79,8 @@ pub struct Worker {
     committers: RefCell<Vec<(u64, Waker)>>,
     runs: RefCell<Runs>,
     trail: RefCell<Trail>,
-    /// The waker's data of the task that our executor is polling. It reaps for that task alone.
-    polling: Cell<*const ()>,
+    /// The waker of the task that our executor is polling. It reaps for that task alone.
+    polling: Cell<WakerId>,
     id: WorkerId,
     seat: usize,
 }
@@ -114,7 +114,7 @@ impl Worker {
             committers: RefCell::default(),
             runs: RefCell::default(),
             trail: RefCell::default(),
-            polling: Cell::new(executor::NO_TASK),
+            polling: Cell::new(WakerId::NONE),
             id,
             seat: index,
         })

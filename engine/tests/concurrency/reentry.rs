@@ -79,7 +79,14 @@ fn miss_that_is_resumed_inside_a_closure_is_nested() {
         assert!(miss.as_mut().poll(&mut idle).is_pending());
         let inner = worker.read(table, 0, |_| {
             worker.run(async {
-                worker.yield_now().await;
+                // A task may use up the thread's unpark for its own ends.
+                let mut once = std::pin::pin!(worker.yield_now());
+                std::future::poll_fn(|context| {
+                    let polled = once.as_mut().poll(context);
+                    std::thread::park_timeout(std::time::Duration::ZERO);
+                    polled
+                })
+                .await;
                 miss.await
             })
         });
