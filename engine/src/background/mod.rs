@@ -1,5 +1,6 @@
 //! Starting and stopping the engine's own threads.
 
+mod lifetime;
 mod steward;
 
 use std::sync::{Arc, mpsc};
@@ -7,6 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use nearpage_numa::CpuId;
 
+pub(crate) use self::lifetime::Lifetime;
 use crate::lane::{Lane, Role};
 use crate::shared::{Kind, Shared};
 use crate::support::sync::lock;
@@ -14,7 +16,7 @@ use crate::volume::Port;
 use crate::{Error, Result, checkpoint, cleaner};
 
 #[derive(Default)]
-pub(crate) struct Threads {
+struct Threads {
     flusher: Option<JoinHandle<()>>,
     checkpointer: Option<JoinHandle<()>>,
     /// The steward and the cleaners, which closing has no use for.

@@ -50,6 +50,7 @@ pub struct Builder {
     driver: Driver,
     polling: Polling,
     may_format_raw: bool,
+    must_exist: bool,
     backing: Backing,
     placement: Placement,
     fill: Fill,
@@ -79,6 +80,7 @@ impl Builder {
             driver: Driver::Auto,
             polling: Polling::Off,
             may_format_raw: false,
+            must_exist: false,
             backing: Backing::Auto,
             placement: Placement::Local,
             fill: Fill::Spread,
@@ -143,7 +145,7 @@ impl Builder {
         self
     }
 
-    /// The I/O driver. By default, the best that works.
+    /// The I/O driver. By default, the best that works. [`Driver::Memory`] takes no path.
     pub fn io(mut self, driver: Driver) -> Self {
         self.driver = driver;
         self
@@ -161,6 +163,13 @@ impl Builder {
     /// filesystem, is refused all the same.
     pub fn format_raw(mut self, may_format: bool) -> Self {
         self.may_format_raw = may_format;
+        self
+    }
+
+    /// Whether [`Self::open`] gives [`Error::NoVolume`] where it would by default create one, so that
+    /// a mistyped path is not taken for an empty database.
+    pub fn must_exist(mut self, must_exist: bool) -> Self {
+        self.must_exist = must_exist;
         self
     }
 
@@ -203,6 +212,10 @@ impl Builder {
                 "storage",
                 "give either a storage, or paths and a driver",
             ));
+        }
+        if self.driver == Driver::Memory && !self.paths.is_empty() {
+            let reason = "the memory driver would store nothing at a path\n  fix: leave the path out, or choose another driver";
+            return Err(Error::setting("path", reason));
         }
         if self.storage.is_none() && self.driver != Driver::Memory {
             check_device_count(self.paths.len())?;

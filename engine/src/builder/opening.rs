@@ -1,9 +1,10 @@
 //! The steps of opening a volume, or of making one.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use nearpage_iodriver::{Options, Storage};
+use nearpage_iodriver::{Driver, Options, Storage};
 
 use super::{Builder, check_device_count};
 use crate::log::{Log, Point};
@@ -25,12 +26,25 @@ impl Builder {
     /// fails, an existing volume, or anyone else's file, holds what it held.
     pub fn open(self) -> Result<Engine> {
         self.check()?;
+        // Opening would make the files.
+        let is_missing = |path: &PathBuf| path.try_exists().is_ok_and(|exists| !exists);
+        if let Some(first) = self.paths.first()
+            && self.must_exist
+            && self.driver != Driver::Vfio
+            && self.paths.iter().all(is_missing)
+        {
+            let device = first.display().to_string();
+            return Err(Error::NoVolume { device });
+        }
         let (storage, lock) = self.lock(Options::new(self.driver))?;
         self.check_log_device(storage.devices().len())?;
         let started = Instant::now();
         let mut port = Port::new(&storage, 64)?;
         match Findings::of(&storage, &mut port)? {
             Some(found) => self.reopen(found, port, lock, started),
+            None if self.must_exist => Err(Error::NoVolume {
+                device: storage.devices()[0].name.clone(),
+            }),
             None => {
                 drop(port);
                 self.create(&storage, lock)
@@ -39,7 +53,8 @@ impl Builder {
     }
 
     /// Opens the volume only to look at it, as [`Self::open`] would find it. This writes nothing,
-    /// makes no file and needs no pool. `None` if no device holds a volume or a stranger's file.
+    /// makes no file and needs no pool. `None` if the devices are blank. A path that does not exist is
+    /// [`Error::MissingDevice`].
     pub fn inspect(&self) -> Result<Option<Inspection>> {
         if self.storage.is_none() {
             check_device_count(self.paths.len())?;

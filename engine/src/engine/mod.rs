@@ -6,10 +6,9 @@ mod tests;
 
 use std::fmt;
 use std::sync::Arc;
-use std::thread;
 
 pub use self::granted::{Granted, GrantedDevice};
-use crate::background::Threads;
+use crate::background::Lifetime;
 use crate::lane::{FullSpeed, Lane};
 use crate::relation::{RelationState, Trait};
 use crate::shared::{Kind, Shared};
@@ -20,7 +19,8 @@ use crate::{
 
 /// An open volume with its pool. Share it between threads by reference or in an `Arc`.
 ///
-/// Dropping it closes it, but only [`Engine::close`] can tell you that this failed.
+/// Dropping it closes it, once its [`WorkerThreads`] have gone too. Only [`Engine::close`] can tell
+/// you that closing failed.
 ///
 /// ```
 /// # use nearpage::*;
@@ -37,19 +37,18 @@ use crate::{
 /// ```
 pub struct Engine {
     shared: Arc<Shared>,
-    threads: Threads,
+    lifetime: Arc<Lifetime>,
     recovery: Recovery,
 }
 
 impl Engine {
     pub(crate) fn start(shared: Shared, recovery: Recovery) -> Result<Self> {
-        let mut engine = Self {
-            shared: Arc::new(shared),
-            threads: Threads::default(),
+        let shared = Arc::new(shared);
+        let engine = Self {
+            lifetime: Arc::new(Lifetime::begin(&shared)?),
+            shared,
             recovery,
         };
-        // A clean close would unmark the emptied relations, of which the caller has not heard.
-        (engine.threads.start(&engine.shared)).map_err(|error| engine.shared.volume.fail(error))?;
         // The driver logs its own, as they happen.
         let of_memory = engine.shared.pool.frames.arenas().fallbacks();
         for fallback in of_memory.iter().chain(&engine.shared.fallbacks()) {
@@ -74,12 +73,12 @@ impl Engine {
     /// Starts 1 to 4,096 threads with a worker each, for callers that cannot keep one, such as the
     /// tasks of tokio.
     pub fn worker_threads(&self, count: usize) -> Result<WorkerThreads> {
-        WorkerThreads::start(&self.shared, count, false)
+        WorkerThreads::start(&self.lifetime, count, false)
     }
 
     /// As [`Self::worker_threads`], with each thread pinned as by [`Self::pinned_worker`].
     pub fn pinned_worker_threads(&self, count: usize) -> Result<WorkerThreads> {
-        WorkerThreads::start(&self.shared, count, true)
+        WorkerThreads::start(&self.lifetime, count, true)
     }
 
     /// Creates an empty, logged relation. A name has 1 to 255 bytes. The creation is durable with
@@ -267,40 +266,25 @@ impl Engine {
 
     /// Makes everything durable and lets go of the volume. It waits for changes that are running,
     /// and for no worker: from then on their reads and changes give [`Error::Closed`].
-    pub fn close(mut self) -> Result<()> {
+    ///
+    /// It takes the engine, so that no creation or drop can race with it. Get one out of its `Arc`
+    /// with [`Arc::into_inner`], or call [`Self::sync`] and let the last clone close it.
+    pub fn close(self) -> Result<()> {
         check_outside()?;
-        std::mem::take(&mut self.threads).close(&self.shared)
+        self.lifetime.close()
     }
 
     /// Ends the engine as a crash of the process would: nothing more is made durable, and the next
     /// open recovers. The volume stays locked until the last worker has been dropped.
     pub fn abandon(self) {
         self.shared.volume.fail(Error::Closed);
+        self.lifetime.end();
     }
 }
 
 fn write_out(shared: &Arc<Shared>, relations: &[Arc<RelationState>]) -> Result<Lane> {
     let mut lane = Lane::for_caller(shared)?;
     lane.flush(relations, &mut FullSpeed).map(|()| lane)
-}
-
-impl Drop for Engine {
-    fn drop(&mut self) {
-        if self.shared.is_closing() {
-            return;
-        }
-        let (shared, threads) = (Arc::clone(&self.shared), std::mem::take(&mut self.threads));
-        let finish = move || match threads.close(&shared) {
-            Ok(()) | Err(Error::Closed) => {}
-            Err(error) => tracing::error!(%error, "cannot close the volume"),
-        };
-        // Inside a closure this thread may hold a latch that closing would wait for.
-        if check_outside().is_ok() {
-            finish()
-        } else {
-            drop(thread::Builder::new().spawn(finish))
-        }
-    }
 }
 
 impl fmt::Debug for Engine {

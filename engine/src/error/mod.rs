@@ -46,6 +46,10 @@ pub enum Error {
     )]
     #[non_exhaustive]
     NotAVolume { device: String },
+    /// There is no volume, and [`Builder::must_exist`](crate::Builder::must_exist) forbade making one.
+    #[error("there is no volume at {device}\n  fix: correct the path, or leave `must_exist` unset")]
+    #[non_exhaustive]
+    NoVolume { device: String },
     /// A raw device holds no volume, and making one was not asked for.
     #[error(
         "{device} is a raw device that holds no nearpage volume, and was left as it is\n  \
@@ -54,7 +58,8 @@ pub enum Error {
     )]
     #[non_exhaustive]
     Unformatted { device: String },
-    /// A raw device is in use, carries somebody else's data, or is unfit. It was left as it is.
+    /// A device is in use, carries somebody else's data, or is unfit, as a folder is. It was left as it
+    /// is.
     #[error("cannot use {device}: {reason}\n  fix: {fix}")]
     #[non_exhaustive]
     Refused {

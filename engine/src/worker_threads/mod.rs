@@ -14,8 +14,7 @@ use std::thread::{self, JoinHandle};
 use self::inbox::Inbox;
 pub use self::job::Job;
 use self::job::Work;
-use crate::background::spawn;
-use crate::shared::Shared;
+use crate::background::{Lifetime, spawn};
 use crate::support::nesting::check_outside;
 use crate::worker::LogWriter;
 use crate::{Error, Result, Worker};
@@ -48,8 +47,11 @@ thread_local! {
 /// # Ok::<(), Error>(())
 /// ```
 ///
-/// Dropping it waits for every job, so drop it before you close the engine. Inside one of its own
-/// jobs, or a page closure, that would never end: there the jobs finish on their own.
+/// Dropping it waits for every job. Inside one of its own jobs, or a page closure, that would never
+/// end: there the jobs finish on their own. An engine that is dropped first stays open for them, but
+/// [`Engine::close`](crate::Engine::close) does not wait, so drop this before you call that.
+///
+/// A job does not run on your runtime, so it cannot use its timers or sockets.
 pub struct WorkerThreads {
     desks: Vec<Arc<Desk>>,
     threads: Vec<JoinHandle<()>>,
@@ -63,7 +65,7 @@ struct Desk {
 }
 
 impl WorkerThreads {
-    pub(crate) fn start(shared: &Arc<Shared>, count: usize, pin: bool) -> Result<Self> {
+    pub(crate) fn start(lifetime: &Arc<Lifetime>, count: usize, pin: bool) -> Result<Self> {
         if !(1..=MAX_THREADS).contains(&count) {
             let reason = format!("{count} is not from 1 to {MAX_THREADS}");
             return Err(Error::setting("worker threads", reason));
@@ -72,7 +74,9 @@ impl WorkerThreads {
             desks: Vec::new(),
             threads: Vec::new(),
         };
+        let shared = &lifetime.shared;
         for index in 0..count {
+            let lifetime = Arc::clone(lifetime);
             let desk = Arc::new(Desk {
                 inbox: Inbox::new(JOBS_AT_ONCE),
                 unfinished_jobs: AtomicUsize::new(0),
@@ -83,7 +87,11 @@ impl WorkerThreads {
                 &format!("job{index}"),
                 shared.plan.cpus(),
                 move |shared| Worker::attach(shared, pin),
-                move |_, worker| desk.serve(&worker),
+                move |_, worker| {
+                    desk.serve(&worker);
+                    // In this order, so that the last thread to leave a dropped engine closes it.
+                    drop((worker, lifetime));
+                },
             )?);
         }
         Ok(started)

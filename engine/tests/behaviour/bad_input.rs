@@ -252,3 +252,25 @@ fn setting_that_contradicts_the_volume_or_the_machine_loses_nothing() {
     assert!(files.contents() == before);
     check_whole(&files.open(), "table", 1, 10);
 }
+
+#[test]
+fn path_is_never_ignored_and_never_created_against_the_callers_wish() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("db");
+    let in_ram = on_paths([&path]).io(nearpage::Driver::Memory).open();
+    assert_fails!(in_ram, Error::InvalidSetting { .. }, "would store nothing");
+    let existing = || on_paths([&path]).must_exist(true).open();
+    assert_fails!(existing(), Error::NoVolume { .. }, "db");
+    assert!(!path.exists());
+
+    std::fs::write(&path, "").unwrap();
+    assert_fails!(existing(), Error::NoVolume { .. }, "db");
+    assert_eq!(path.metadata().unwrap().len(), 0);
+    on_paths([&path]).open().unwrap().create("table").unwrap();
+    assert_eq!(names(&existing().unwrap()), ["table"]);
+    assert_fails!(
+        on_paths([folder.path()]).open(),
+        Error::Refused { .. },
+        "a directory"
+    );
+}

@@ -39,13 +39,13 @@ fn someone_elses_data_is_left_alone() {
 fn path_that_cannot_be_a_file_is_named() {
     let files = Files::new(1);
     let (folder, path) = (files.folder.path(), &files.paths[0]);
-    assert_refused!([folder], Error::Unavailable(_), "directory", "fix:");
+    assert_refused!([folder], Error::Refused { .. }, "directory", "fix:");
     assert_refused!(
         [path, &folder.join("absent/db")],
         Error::Io { .. },
         "absent/db"
     );
-    assert_refused!([path, path], Error::Unavailable(_), "same file", "fix:");
+    assert_refused!([path, path], Error::Refused { .. }, "same file", "fix:");
 }
 
 #[test]

@@ -177,3 +177,20 @@ fn count_is_checked_and_a_closed_engine_is_an_error() {
         assert_fails!(outcome(increment(&threads, &table, 0)), Error::Closed);
     });
 }
+
+#[test]
+fn engine_that_is_dropped_before_its_threads_closes_after_their_jobs() {
+    watched(|| {
+        let (_, tap, engine, table) = tapped(1);
+        let threads = engine.worker_threads(2).unwrap();
+        drop(engine);
+        let jobs: Vec<_> = (0..100).map(|_| increment(&threads, &table, 0)).collect();
+        drop(threads);
+        assert!(jobs.into_iter().all(|job| outcome(job).is_ok()));
+
+        let engine = on_storage(&tap).open().unwrap();
+        assert!(!engine.recovery().was_interrupted());
+        let table = engine.relation("table").unwrap();
+        assert_eq!(stored(&engine.worker().unwrap(), &table, 0), 100);
+    });
+}

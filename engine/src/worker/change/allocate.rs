@@ -61,7 +61,8 @@ impl Change<'_> {
     }
 
     /// Latches page 0, where a structure usually keeps its root, and first allocates it if it does
-    /// not exist. It is then zeros.
+    /// not exist. It is then zeros. Call it before [`Self::allocate`], which would hand page 0 out
+    /// like any other. Until then a read of it gives [`Error::PageOutOfRange`].
     pub fn write_root(&self, relation: &Relation) -> Result<PageMut<'_>> {
         let is_held = || (self.worker.scratch.borrow_mut()).position(&relation.state, 0);
         match self.write(relation, 0) {
