@@ -21,7 +21,9 @@ impl From<Error> for io::Error {
             Error::Io { cause, .. } => cause.kind(),
             Error::DiskFull { .. } => Kind::StorageFull,
             Error::Locked { .. } => Kind::ResourceBusy,
-            Error::NoSuchRelation { .. } | Error::MissingDevice { .. } => Kind::NotFound,
+            Error::NoSuchRelation { .. } | Error::NoVolume { .. } | Error::MissingDevice { .. } => {
+                Kind::NotFound
+            }
             Error::RelationExists { .. } => Kind::AlreadyExists,
             Error::InvalidSetting { .. } | Error::InvalidInput { .. } | Error::TooLarge { .. } => {
                 Kind::InvalidInput

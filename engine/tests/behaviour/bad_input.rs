@@ -261,7 +261,8 @@ fn path_is_never_ignored_and_never_created_against_the_callers_wish() {
     assert_fails!(in_ram, Error::InvalidSetting { .. }, "would store nothing");
     let existing = || on_paths([&path]).must_exist(true).open();
     assert_fails!(existing(), Error::NoVolume { .. }, "db");
-    assert!(!path.exists());
+    let kind = std::io::Error::from(existing().unwrap_err()).kind();
+    assert_eq!((kind, path.exists()), (std::io::ErrorKind::NotFound, false));
 
     std::fs::write(&path, "").unwrap();
     assert_fails!(existing(), Error::NoVolume { .. }, "db");
