@@ -86,9 +86,10 @@ pub(super) fn split(arena: Range<usize>) -> impl Iterator<Item = Range<usize>> {
 
 /// A table and the means of giving it to rings.
 pub(super) struct Registration {
-    table: Arc<Table>,
-    /// The ring to clone from, if the kernel can.
+    /// The ring to clone from, if the kernel can. First, so that it is closed before the memory that
+    /// it has registered is unmapped.
     source: Option<IoUring>,
+    table: Arc<Table>,
 }
 
 impl Registration {
