@@ -5,14 +5,11 @@ use std::{fmt, io};
 
 use crate::error::device_at;
 use crate::{
-    BLOCK_BYTES, Completion, DeviceInfo, Error, Operation, Queue, Request, Segment, Storage, Wait,
+    BLOCK_BYTES, Blocks, Completion, DeviceInfo, Error, Operation, Queue, Request, Segment,
+    Storage, Wait,
 };
 
 const MAX_BOUNCE_BYTES: usize = 1 << 20;
-
-#[derive(Clone)]
-#[repr(C, align(4096))]
-struct Block([u8; BLOCK_BYTES]);
 
 /// Reads, writes and flushes that return when done, through a queue of their own.
 ///
@@ -30,7 +27,7 @@ struct Block([u8; BLOCK_BYTES]);
 pub struct Blocking {
     // Declared before `bounce`, so that it has waited for its I/O when that is freed.
     queue: Box<dyn Queue>,
-    bounce: Vec<Block>,
+    bounce: Blocks,
     completions: Vec<Completion>,
     devices: Vec<DeviceInfo>,
 }
@@ -40,7 +37,7 @@ impl Blocking {
     pub fn new(storage: &dyn Storage) -> Result<Self, Error> {
         Ok(Self {
             queue: storage.queue(1)?,
-            bounce: Vec::new(),
+            bounce: Blocks::default(),
             completions: Vec::new(),
             devices: storage.devices().to_vec(),
         })
@@ -50,13 +47,10 @@ impl Blocking {
     pub fn read(&mut self, device: usize, mut offset: u64, into: &mut [u8]) -> Result<(), Error> {
         self.check("read", device, offset, into.len())?;
         for chunk in into.chunks_mut(MAX_BOUNCE_BYTES) {
-            self.make_room(chunk.len());
             let into = &[self.segment(chunk.len())];
             self.run(device, Operation::Read { offset, into })
                 .map_err(|source| Error::io("read", &self.devices[device].name, source))?;
-            for (bytes, block) in chunk.chunks_mut(BLOCK_BYTES).zip(&self.bounce) {
-                bytes.copy_from_slice(&block.0);
-            }
+            chunk.copy_from_slice(self.bounce.first(chunk.len()));
             offset += chunk.len() as u64;
         }
         Ok(())
@@ -67,10 +61,7 @@ impl Blocking {
         self.check("write", device, offset, from.len())?;
         let total = from.len() as u64;
         for chunk in from.chunks(MAX_BOUNCE_BYTES) {
-            self.make_room(chunk.len());
-            for (bytes, block) in chunk.chunks(BLOCK_BYTES).zip(&mut self.bounce) {
-                block.0.copy_from_slice(bytes);
-            }
+            self.bounce.first(chunk.len()).copy_from_slice(chunk);
             let from = &[self.segment(chunk.len())];
             self.run(device, Operation::Write { offset, from })
                 .map_err(|source| {
@@ -109,13 +100,8 @@ impl Blocking {
         ))
     }
 
-    fn make_room(&mut self, bytes: usize) {
-        let blocks = self.bounce.len().max(bytes / BLOCK_BYTES);
-        self.bounce.resize(blocks, Block([0; BLOCK_BYTES]));
-    }
-
     fn segment(&mut self, bytes: usize) -> Segment {
-        let address = self.bounce[..bytes / BLOCK_BYTES].as_mut_ptr().cast();
+        let address = self.bounce.first(bytes).as_mut_ptr();
         Segment { address, bytes }
     }
 

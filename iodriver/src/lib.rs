@@ -30,13 +30,14 @@
 //!   of one while another of the same device is outstanding.
 //! - The `sync` and `memory` drivers do their work inside [`Queue::poll`], one request at a time.
 //!   So does a flush when completions are polled for.
-//! - A queue cannot be used in the child of a `fork`.
+//! - The child of a `fork` must neither use nor drop a storage, a queue or [`Blocks`].
 //! - The process aborts rather than hand back memory that a device may still write to: if the
 //!   kernel refuses to wait for I/O in flight, if a failed drive cannot be stopped, or if a
 //!   `tracing` subscriber panics inside [`Queue::poll`].
 
 mod access;
 mod blocking;
+mod blocks;
 mod dispatch;
 mod driver;
 pub mod drives;
@@ -67,6 +68,7 @@ mod support;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use blocking::Blocking;
+pub use blocks::Blocks;
 pub use driver::Driver;
 pub use error::Error;
 pub use granted::GrantedIo;

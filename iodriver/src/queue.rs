@@ -7,14 +7,11 @@ use std::time::Duration;
 /// One thread's way to the devices. Dropping it carries out and waits for all that was submitted.
 ///
 /// ```
-/// use nearpage_iodriver::{MemoryStorage, Operation, Request, Segment, Storage, Wait};
+/// use nearpage_iodriver::{Blocks, MemoryStorage, Operation, Request, Segment, Storage, Wait};
 ///
-/// #[repr(align(4096))]
-/// struct Block([u8; 4096]);
-///
-/// let mut block = Block([7; 4096]);
+/// let mut block = Blocks::of(&[7; 4096]);
 /// let mut queue = MemoryStorage::new(1).queue(8)?;
-/// let from = [Segment { address: block.0.as_mut_ptr(), bytes: 4096 }];
+/// let from = [Segment { address: block.as_mut_ptr(), bytes: 4096 }];
 /// let write = Operation::Write { offset: 0, from: &from };
 /// // SAFETY: the block outlives the queue, and nobody touches it meanwhile.
 /// unsafe { queue.submit(Request::new(42, 0, write)) };

@@ -24,7 +24,7 @@
 //!
 //! - Free memory is an estimate, taken just before an arena is populated. Another process that
 //!   allocates at that moment can still bring the OOM killer. Swap never counts as free.
-//! - A child made by `fork` does not inherit arenas, and must neither use nor drop them.
+//! - A child made by `fork` inherits neither arenas nor zeroed memory, and must not use or drop them.
 //! - A topology is a snapshot: it does not follow hotplug or a cpuset that changes.
 
 mod affinity;

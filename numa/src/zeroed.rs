@@ -10,7 +10,8 @@ use crate::{
 
 /// Anonymous memory that reads as zeros and costs nothing until it is written. Unmapped on drop.
 ///
-/// Its size is not checked against free memory, since most of it is expected to stay untouched.
+/// Its size is not checked against free memory, since most of it is expected to stay untouched. A
+/// child made by `fork` does not inherit it, so a device may write to it while another thread forks.
 ///
 /// ```
 /// let table = nearpage_numa::ZeroedMemory::new(1 << 30, false)?;
@@ -34,6 +35,8 @@ impl ZeroedMemory {
         reservation.open(&(0..bytes)).map_err(Error::map(bytes))?;
         // A kernel without transparent hugepages refuses both hints, and the memory is as good.
         let _ = reservation.advise(&(0..bytes), advice);
+        // Only a sandbox refuses this, and there an arena says so.
+        let _ = reservation.advise(&(0..bytes), Advice::DontFork);
         Ok(Self(reservation))
     }
 

@@ -194,6 +194,7 @@ fn zeroed_memory_costs_only_what_is_written() {
         let start = table.as_ptr().addr().get();
         assert!(!huge || start.is_multiple_of(2 * MIB));
         assert_eq!(Mapping::at(start).unwrap().bytes("Rss:"), 0);
+        assert!(Mapping::at(start).unwrap().has_flag("dc"), "not forked");
         for offset in [0, bytes - 1] {
             // SAFETY: both offsets are below `bytes`.
             let seen = [7, 8].map(|byte| unsafe { memory::replace(&mut table, offset, byte) });

@@ -21,6 +21,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crossbeam_utils::CachePadded;
+pub(crate) use nearpage_iodriver::Blocks;
 use nearpage_iodriver::Storage;
 
 pub(crate) use self::anchor::Anchor;
@@ -32,7 +33,7 @@ pub(crate) use self::geometry::{Geometry, MAX_DEVICES, MAX_EXTENT_BYTES, MAX_PAG
 pub(crate) use self::label::{FORMAT, Label, is_page_size};
 pub(crate) use self::lock::VolumeLock;
 pub(crate) use self::page_set::PageSet;
-pub(crate) use self::port::{Blocks, Port};
+pub(crate) use self::port::Port;
 pub(crate) use self::ranges::Ranges;
 pub(crate) use self::records::Contents;
 use self::room::CatalogRoom;

@@ -2,61 +2,17 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use nearpage_iodriver::{Completion, Operation, Queue, Request, Segment, Storage, Wait};
 
-use super::{BLOCK_BYTES, Place, Span};
+use super::{Place, Span};
 use crate::{Error, Result};
 
 /// Set in the tag of the port's own requests, with the device below it.
 const OWN_TAG: u64 = 1 << 62;
 /// A longer transfer is cut up, and its pieces overlap.
 const MAX_REQUEST_BYTES: usize = 1 << 20;
-
-#[derive(Clone)]
-#[repr(C, align(4096))]
-struct Block([u8; BLOCK_BYTES]);
-
-/// Bytes that are aligned for a device.
-#[derive(Default)]
-pub(crate) struct Blocks(Vec<Block>);
-
-impl Blocks {
-    /// A copy, padded with zeros to whole blocks.
-    pub fn of(bytes: &[u8]) -> Self {
-        let mut blocks = Self::default();
-        blocks.first(bytes.len())[..bytes.len()].copy_from_slice(bytes);
-        blocks
-    }
-
-    /// The blocks that hold the first `bytes` bytes, which are added as zeros if need be.
-    pub fn first(&mut self, bytes: usize) -> &mut [u8] {
-        let count = bytes.div_ceil(BLOCK_BYTES);
-        if self.0.len() < count {
-            self.0.resize(count, Block([0; BLOCK_BYTES]));
-        }
-        &mut self[..count * BLOCK_BYTES]
-    }
-}
-
-impl Deref for Blocks {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        // SAFETY: a block is its bytes, with no padding.
-        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() * BLOCK_BYTES) }
-    }
-}
-
-impl DerefMut for Blocks {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        let bytes = self.0.len() * BLOCK_BYTES;
-        // SAFETY: as above.
-        unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), bytes) }
-    }
-}
 
 pub(crate) struct Port {
     pub queue: Box<dyn Queue>,

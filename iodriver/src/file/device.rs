@@ -12,10 +12,7 @@ use crate::dispatch::FailedFlush;
 use crate::granted::Fallbacks;
 use crate::passthrough::Generic;
 use crate::raw::BlockDevice;
-use crate::{BLOCK_BYTES, DeviceInfo, sys};
-
-#[repr(C, align(4096))]
-struct Aligned([u8; BLOCK_BYTES]);
+use crate::{BLOCK_BYTES, Blocks, DeviceInfo, sys};
 
 #[derive(Debug)]
 pub(super) struct FileDevice {
@@ -82,7 +79,7 @@ impl FileDevice {
 
     /// An empty file proves nothing here, and shows its refusal at the first transfer instead.
     fn probe(&self) {
-        if let Err(error) = self.file.read_at(&mut Aligned([0; BLOCK_BYTES]).0, 0) {
+        if let Err(error) = self.file.read_at(Blocks::default().first(BLOCK_BYTES), 0) {
             self.step_down(&error);
         }
     }

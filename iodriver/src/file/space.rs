@@ -5,9 +5,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use super::device::FileDevice;
-use crate::BLOCK_BYTES;
-use crate::lock;
 use crate::sys::{self, errno};
+use crate::{BLOCK_BYTES, Blocks, lock};
 
 /// The smallest `fallocate` worth retrying, and the size of a write of zeros.
 const STEP_BYTES: usize = 1 << 20;
@@ -70,8 +69,8 @@ fn reserve(device: &FileDevice, mut range: Range<u64>) -> io::Result<()> {
 
 fn write_zeros(device: &FileDevice, range: Range<u64>) -> io::Result<()> {
     let aligned = (range.start | range.end).is_multiple_of(device.info.alignment.into());
-    let buffer = vec![0; STEP_BYTES + BLOCK_BYTES];
-    let buffer = &buffer[buffer.as_ptr().align_offset(BLOCK_BYTES)..];
+    let mut blocks = Blocks::default();
+    let buffer = blocks.first(STEP_BYTES);
     for offset in range.clone().step_by(STEP_BYTES) {
         let zeros = &buffer[..(range.end - offset).min(STEP_BYTES as u64) as usize];
         let direct = device.is_direct();

@@ -15,7 +15,7 @@ use std::{process, thread};
 
 use super::{Sysfs, holders, signatures, usage};
 use crate::access::Access;
-use crate::{BLOCK_BYTES, DeviceInfo, Error, lock, sys};
+use crate::{BLOCK_BYTES, Blocks, DeviceInfo, Error, lock, sys};
 
 /// udev locks a device while it probes, and a reader claims it for a moment.
 const PASSER_BY_PATIENCE: Duration = Duration::from_secs(2);
@@ -181,9 +181,8 @@ impl BlockDevice {
         let unit = BLOCK_BYTES.max(self.info.alignment as usize);
         let skip = (offset % unit as u64) as usize;
         let bytes = (skip + into.len()).next_multiple_of(self.info.alignment as usize);
-        let mut buffer = vec![0; bytes + unit];
-        let start = buffer.as_ptr().align_offset(unit);
-        let buffer = &mut buffer[start..][..bytes];
+        let mut blocks = Blocks::default();
+        let buffer = &mut blocks.first(bytes)[..bytes];
         let step = unit.max(MAX_READ_BYTES);
         for (at, piece) in (offset - skip as u64..)
             .step_by(step)

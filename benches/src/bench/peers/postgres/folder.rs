@@ -11,6 +11,7 @@ use std::path::{self, Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nearpage_iodriver::Blocks;
 use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
 
@@ -151,15 +152,9 @@ impl Folder {
 
     /// Some filesystems refuse it only at the first read.
     pub fn allows_direct_io(&self) -> bool {
-        const BLOCK: usize = 4096;
         let flags = OFlags::RDONLY | OFlags::DIRECT | OFlags::CLOEXEC;
-        let mut buffer = [0; 2 * BLOCK];
-        let start = buffer.as_ptr().align_offset(BLOCK);
-        rustix::fs::open(self.path.join(MARKER), flags, Mode::empty()).is_ok_and(|file| {
-            File::from(file)
-                .read_at(&mut buffer[start..][..BLOCK], 0)
-                .is_ok()
-        })
+        rustix::fs::open(self.path.join(MARKER), flags, Mode::empty())
+            .is_ok_and(|file| File::from(file).read_at(&mut Blocks::of(&[0]), 0).is_ok())
     }
 
     fn checked<T>(&self, outcome: io::Result<T>) -> Result<T> {
