@@ -55,29 +55,8 @@ pub enum Error {
         /// The cause.
         source: io::Error,
     },
-    /// Two paths lead to one file or device.
-    #[error(
-        "cannot open {device}: it is the same file or device as {first}\n  fix: name each only once"
-    )]
-    #[non_exhaustive]
-    Duplicate {
-        /// The later path.
-        device: String,
-        /// The earlier path.
-        first: String,
-    },
-    /// A path leads to something other than a regular file or a block device.
-    #[error(
-        "cannot open {device}: it is {kind}\n  fix: name a regular file, one to be created, or a block device"
-    )]
-    #[non_exhaustive]
-    NotAFile {
-        /// The path.
-        device: String,
-        /// What is there, such as "a directory".
-        kind: &'static str,
-    },
-    /// A raw device is somebody else's, or of no use to this driver. Nothing was written to it.
+    /// A path leads to what is somebody else's, is of no use to this driver, or was named already.
+    /// Nothing was written to it.
     #[error("cannot use {device}: {reason}\n  fix: {fix}")]
     #[non_exhaustive]
     Refused {
@@ -169,6 +148,11 @@ impl Error {
             reason: reason.into(),
             fix: fix.into(),
         }
+    }
+
+    pub(crate) fn duplicate(device: &str, first: &str) -> Self {
+        let reason = format!("it is the same file or device as {first}");
+        Self::refused(device, reason, "name each only once")
     }
 
     pub(crate) fn polling(reason: impl Into<String>, fix: impl Into<String>) -> Self {

@@ -15,10 +15,11 @@ use crate::{Driver, Error, MemoryStorage, Options, Storage, file, raw, vfio};
 ///
 /// # Errors
 ///
-/// [`Error::Missing`] if some paths hold data and another does not exist, [`Error::Duplicate`] or
-/// [`Error::NotAFile`] for a bad path, and [`Error::UringUnavailable`] if [`Driver::Uring`] cannot
-/// be had. [`Error::Refused`] for a raw device that is in use, carries a partition table or another
-/// format's signature, or cannot hold a volume. A failed call leaves no new file behind.
+/// [`Error::Missing`] if some paths hold data and another does not exist, and
+/// [`Error::UringUnavailable`] if [`Driver::Uring`] cannot be had. [`Error::Refused`] for a path that
+/// is named twice or leads to neither a file nor a drive, and for a raw device that is in use, carries
+/// a partition table or another format's signature, or cannot hold a volume. A failed call leaves no
+/// new file behind.
 pub fn open(paths: &[PathBuf], driver: Driver) -> Result<Arc<dyn Storage>, Error> {
     open_with(paths, &Options::new(driver))
 }

@@ -65,16 +65,6 @@ impl From<nearpage_iodriver::Error> for Error {
                 reason,
                 fix,
             },
-            Driver::NotAFile { device, kind, .. } => Self::Refused {
-                device,
-                reason: format!("it is {kind}"),
-                fix: "name a regular file, one to be created, or a block device".into(),
-            },
-            Driver::Duplicate { device, first, .. } => Self::Refused {
-                device,
-                reason: format!("it is the same file or device as {first}"),
-                fix: "name each only once".into(),
-            },
             Driver::Full { device, .. } => Self::DiskFull { device },
             Driver::Io {
                 operation,

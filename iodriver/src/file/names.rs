@@ -43,10 +43,10 @@ pub(super) fn look(path: &Path) -> Result<Found, Error> {
                     block.name()
                 ),
             ),
-            None => Err(Error::NotAFile {
-                device: name(path),
-                kind: describe(metadata.file_type()),
-            }),
+            None => refuse(
+                &format!("it is {}", describe(metadata.file_type())),
+                "name a regular file, one to be created, or a block device",
+            ),
         },
         Err(source) if source.kind() != io::ErrorKind::NotFound => {
             Err(Error::io("open", &name(path), source))

@@ -158,10 +158,7 @@ fn check_distinct(paths: &[PathBuf], opened: &[Opened]) -> Result<(), Error> {
             None => (metadata.dev(), Some(metadata.ino())),
         };
         if let Some(first) = seen.insert(identity, path) {
-            return Err(Error::Duplicate {
-                device: name(path),
-                first: name(first),
-            });
+            return Err(Error::duplicate(&name(path), &name(first)));
         }
     }
     Ok(())

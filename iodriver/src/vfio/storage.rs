@@ -81,10 +81,7 @@ impl VfioStorage {
                 .map_err(|source| failed(name, source))?;
             let key = (address, drive.namespace.id);
             if let Some(first) = storage.keys.iter().position(|&earlier| earlier == key) {
-                return Err(Error::Duplicate {
-                    device: name.clone(),
-                    first: names[first].clone(),
-                });
+                return Err(Error::duplicate(name, &names[first]));
             }
             storage.infos.push(DeviceInfo {
                 is_raw: true,

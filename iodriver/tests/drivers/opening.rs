@@ -56,7 +56,10 @@ fn one_file_under_two_names_is_refused() {
     symlink(&file, &soft).unwrap();
     for pair in [[&file, &hard], [&file, &soft], [&new, &new]] {
         let error = open(&pair.map(PathBuf::clone), Driver::Auto).unwrap_err();
-        assert!(matches!(error, Error::Duplicate { .. }), "{error}");
+        assert!(
+            matches!(&error, Error::Refused { reason, .. } if reason.contains("the same")),
+            "{error}"
+        );
     }
     assert!(file.exists() && !new.exists());
 }

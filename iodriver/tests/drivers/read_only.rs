@@ -80,11 +80,11 @@ fn a_reader_explains_a_bad_path_and_creates_nothing() {
     let folder = directory.path().to_owned();
     assert!(matches!(
         refusal(&[&folder], Driver::Auto),
-        Error::NotAFile { .. }
+        Error::Refused { reason, .. } if reason.contains("a directory")
     ));
     assert!(matches!(
         refusal(&[&data, &data], Driver::Auto),
-        Error::Duplicate { .. }
+        Error::Refused { reason, .. } if reason.contains("the same")
     ));
     assert!(matches!(refusal(&[], Driver::Auto), Error::NoPaths));
     assert!(

@@ -102,7 +102,10 @@ fn one_device_under_two_names_is_refused() {
     symlink(device.path(), &link).unwrap();
     for other in [link, alias(&device)] {
         let error = open(&[device.path().into(), other], Driver::Auto).unwrap_err();
-        assert!(matches!(error, Error::Duplicate { .. }), "{error}");
+        assert!(
+            matches!(&error, Error::Refused { reason, .. } if reason.contains("the same")),
+            "{error}"
+        );
     }
 }
 
