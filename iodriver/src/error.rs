@@ -16,8 +16,8 @@ pub enum Error {
         /// The path that does not exist.
         device: String,
     },
-    /// A path that was to be opened read-only does not exist.
-    #[error("cannot open {device} for reading: it does not exist\n  fix: correct its path")]
+    /// A path does not exist, and the [`Options`](crate::Options) forbid creating it.
+    #[error("cannot open {device}: it does not exist\n  fix: correct its path")]
     #[non_exhaustive]
     NotFound {
         /// The path.

@@ -21,6 +21,7 @@ use crate::{Driver, Error, Polling};
 pub struct Options {
     pub(crate) driver: Driver,
     pub(crate) access: Access,
+    pub(crate) must_exist: bool,
     pub(crate) polling: Polling,
     pub(crate) timeout: Duration,
 }
@@ -31,6 +32,7 @@ impl Options {
         Self {
             driver,
             access: Access::ReadWrite,
+            must_exist: false,
             polling: Polling::Off,
             timeout: Duration::from_secs(30),
         }
@@ -56,6 +58,12 @@ impl Options {
             true => Access::ReadOnly,
             false => Access::ReadWrite,
         };
+        self
+    }
+
+    /// Creates no file: where it would by default, the opening fails with [`Error::NotFound`].
+    pub fn must_exist(mut self, must_exist: bool) -> Self {
+        self.must_exist = must_exist;
         self
     }
 

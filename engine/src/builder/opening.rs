@@ -1,10 +1,9 @@
 //! The steps of opening a volume, or of making one.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use nearpage_iodriver::{Driver, Options, Storage};
+use nearpage_iodriver::{Options, Storage};
 
 use super::{Builder, check_device_count};
 use crate::log::{Log, Point};
@@ -26,17 +25,12 @@ impl Builder {
     /// fails, an existing volume, or anyone else's file, holds what it held.
     pub fn open(self) -> Result<Engine> {
         self.check()?;
-        // Opening would make the files.
-        let is_missing = |path: &PathBuf| path.try_exists().is_ok_and(|exists| !exists);
-        if let Some(first) = self.paths.first()
-            && self.must_exist
-            && self.driver != Driver::Vfio
-            && self.paths.iter().all(is_missing)
-        {
-            let device = first.display().to_string();
-            return Err(Error::NoVolume { device });
-        }
-        let (storage, lock) = self.lock(Options::new(self.driver))?;
+        let options = Options::new(self.driver).must_exist(self.must_exist);
+        let storage = self.open_storage(options).map_err(|error| match error {
+            nearpage_iodriver::Error::NotFound { device, .. } => Error::NoVolume { device },
+            other => other.into(),
+        })?;
+        let lock = lock(&storage)?;
         self.check_log_device(storage.devices().len())?;
         let started = Instant::now();
         let mut port = Port::new(&storage, 64)?;
@@ -59,18 +53,15 @@ impl Builder {
         if self.storage.is_none() {
             check_device_count(self.paths.len())?;
         }
-        let (storage, lock) = self.lock(Options::new(self.driver).read_only(true))?;
-        Inspection::of(&storage, lock)
+        let storage = self.open_storage(Options::new(self.driver).read_only(true))?;
+        Inspection::of(&storage, lock(&storage)?)
     }
 
-    fn lock(&self, options: Options) -> Result<(Arc<dyn Storage>, VolumeLock)> {
-        let storage = match &self.storage {
-            Some(storage) => Arc::clone(storage),
-            None => nearpage_iodriver::open_with(&self.paths, &options.polling(self.polling))?,
-        };
-        check_device_count(storage.devices().len())?;
-        let lock = VolumeLock::take(&storage)?;
-        Ok((storage, lock))
+    fn open_storage(&self, options: Options) -> Result<Arc<dyn Storage>, nearpage_iodriver::Error> {
+        match &self.storage {
+            Some(storage) => Ok(Arc::clone(storage)),
+            None => nearpage_iodriver::open_with(&self.paths, &options.polling(self.polling)),
+        }
     }
 
     fn create(&self, storage: &Arc<dyn Storage>, lock: VolumeLock) -> Result<Engine> {
@@ -196,4 +187,9 @@ impl Builder {
             recovery,
         )
     }
+}
+
+fn lock(storage: &Arc<dyn Storage>) -> Result<VolumeLock> {
+    check_device_count(storage.devices().len())?;
+    VolumeLock::take(storage)
 }

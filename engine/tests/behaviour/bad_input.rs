@@ -267,7 +267,13 @@ fn path_is_never_ignored_and_never_created_against_the_callers_wish() {
     std::fs::write(&path, "").unwrap();
     assert_fails!(existing(), Error::NoVolume { .. }, "db");
     assert_eq!(path.metadata().unwrap().len(), 0);
+    let other = folder.path().join("other");
+    let both = || on_paths([&path, &other]).must_exist(true).open();
+    assert_fails!(both(), Error::NoVolume { .. }, "other");
+    assert!(!other.exists());
+
     on_paths([&path]).open().unwrap().create("table").unwrap();
+    assert_fails!(both(), Error::MissingDevice { .. }, "other");
     assert_eq!(names(&existing().unwrap()), ["table"]);
     assert_fails!(
         on_paths([folder.path()]).open(),

@@ -73,7 +73,7 @@ impl FileStorage {
         let mut created = paths::Created::default();
         let opened = match is_passthrough {
             true => paths::open_namespaces(paths, access)?,
-            false => paths::open_all(paths, access, &mut created)?,
+            false => paths::open_all(paths, options, &mut created)?,
         };
         let files: Arc<[FileDevice]> = (paths.iter().zip(opened))
             .map(|(path, it)| FileDevice::new(names::name(path), it, access, fallbacks.clone()))

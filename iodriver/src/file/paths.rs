@@ -7,10 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::names::{Found, look, name};
-use crate::Error;
 use crate::access::Access;
 use crate::passthrough::Generic;
 use crate::raw::BlockDevice;
+use crate::{Error, Options};
 
 /// A regular file, or a block device with what more is known of it.
 pub(super) struct Opened {
@@ -71,9 +71,10 @@ impl Drop for Created {
 /// Opens files and block devices.
 pub(super) fn open_all(
     paths: &[PathBuf],
-    access: Access,
+    options: &Options,
     created: &mut Created,
 ) -> Result<Vec<Opened>, Error> {
+    let access = options.access;
     let found: Vec<_> = (paths.iter().map(|path| look(path))).collect::<Result<_, _>>()?;
     // Block devices come first, so that a refusal of one finds no file made yet.
     let (mut devices, mut is_fresh) = (Vec::new(), access == Access::ReadWrite);
@@ -86,11 +87,12 @@ pub(super) fn open_all(
         };
         devices.push(device);
     }
-    if !is_fresh && let Some(index) = found.iter().position(|&it| it == Found::Nothing) {
+    let may_create = is_fresh && !options.must_exist;
+    if !may_create && let Some(index) = found.iter().position(|&it| it == Found::Nothing) {
         let device = name(&paths[index]);
-        return Err(match access {
-            Access::ReadWrite => Error::Missing { device },
-            Access::ReadOnly => Error::NotFound { device },
+        return Err(match access == Access::ReadWrite && !is_fresh {
+            true => Error::Missing { device },
+            false => Error::NotFound { device },
         });
     }
     let (mut opened, mut directories) = (Vec::new(), BTreeSet::new());
@@ -101,7 +103,7 @@ pub(super) fn open_all(
         }
         let failed = |source| Error::io("open", &name(path), source);
         opened.push(Opened::regular(
-            open_file(path, access, is_fresh).map_err(failed)?,
+            open_file(path, access, may_create).map_err(failed)?,
         ));
         if found == Found::Nothing {
             created.0.push(path.clone());
