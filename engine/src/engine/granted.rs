@@ -49,8 +49,8 @@ impl Engine {
     /// What the machine gave, as of now.
     pub fn granted(&self) -> Granted {
         let (io, arenas) = (
-            self.shared.volume.storage.granted(),
-            self.shared.pool.frames.arenas(),
+            self.shared().volume.storage.granted(),
+            self.shared().pool.frames.arenas(),
         );
         let is_used = |backing: &Backing| {
             arenas
@@ -61,7 +61,7 @@ impl Engine {
         let smallest = [Backing::Small, Backing::Transparent, Backing::Huge2M]
             .into_iter()
             .find(is_used);
-        let storage = &self.shared.volume.storage;
+        let storage = &self.shared().volume.storage;
         let devices = (storage.devices().iter().enumerate()).map(|(index, device)| GrantedDevice {
             name: device.name.clone(),
             node: device.node,
@@ -76,12 +76,12 @@ impl Engine {
             registered_buffers: io.registered_buffers,
             memory: smallest.unwrap_or(Backing::Huge1G),
             hugepage_share: arenas.hugepage_share(),
-            partitions: self.shared.pool.partitions.len(),
-            cleaners: self.shared.inboxes.len(),
+            partitions: self.shared().pool.partitions.len(),
+            cleaners: self.shared().inboxes.len(),
             fallbacks: [
                 &io.fallbacks[..],
                 arenas.fallbacks(),
-                &self.shared.fallbacks(),
+                &self.shared().fallbacks(),
             ]
             .concat(),
         }

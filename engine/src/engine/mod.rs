@@ -36,38 +36,39 @@ use crate::{
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Engine {
-    shared: Arc<Shared>,
     lifetime: Arc<Lifetime>,
     recovery: Recovery,
 }
 
 impl Engine {
     pub(crate) fn start(shared: Shared, recovery: Recovery) -> Result<Self> {
-        let shared = Arc::new(shared);
         let engine = Self {
-            lifetime: Arc::new(Lifetime::begin(&shared)?),
-            shared,
+            lifetime: Arc::new(Lifetime::begin(&Arc::new(shared))?),
             recovery,
         };
         // The driver logs its own, as they happen.
-        let of_memory = engine.shared.pool.frames.arenas().fallbacks();
-        for fallback in of_memory.iter().chain(&engine.shared.fallbacks()) {
+        let of_memory = engine.shared().pool.frames.arenas().fallbacks();
+        for fallback in of_memory.iter().chain(&engine.shared().fallbacks()) {
             tracing::warn!("{fallback}");
         }
         engine.recovery.trace();
         Ok(engine)
     }
 
+    fn shared(&self) -> &Arc<Shared> {
+        &self.lifetime.shared
+    }
+
     /// Attaches the calling thread, to a partition of the node that it is running on. Its CPU
     /// affinity is left alone.
     pub fn worker(&self) -> Result<Worker> {
-        Worker::attach(&self.shared, false)
+        Worker::attach(self.shared(), false)
     }
 
     /// Attaches the calling thread and pins it, for good, to the next CPU of the plan, in the order
     /// that [`Fill`](crate::Fill) describes.
     pub fn pinned_worker(&self) -> Result<Worker> {
-        Worker::attach(&self.shared, true)
+        Worker::attach(self.shared(), true)
     }
 
     /// Starts 1 to 4,096 threads with a worker each, for callers that cannot keep one, such as the
@@ -90,12 +91,12 @@ impl Engine {
     /// As [`Self::create`], with options.
     pub fn create_with(&self, name: &str, options: &RelationOptions) -> Result<Relation> {
         check_outside()?;
-        self.shared.create(name, options).map(Relation::new)
+        self.shared().create(name, options).map(Relation::new)
     }
 
     /// Finds a relation by name.
     pub fn relation(&self, name: &str) -> Result<Relation> {
-        let state = self.shared.registry.named(name);
+        let state = self.shared().registry.named(name);
         state
             .map(Relation::new)
             .ok_or_else(|| Error::NoSuchRelation {
@@ -126,7 +127,7 @@ impl Engine {
 
     /// Every relation, in order of name.
     pub fn relations(&self) -> Vec<Relation> {
-        self.shared
+        self.shared()
             .registry
             .all()
             .into_iter()
@@ -137,28 +138,28 @@ impl Engine {
     /// Cuts a relation down to its first `pages` pages, and frees the extents past them.
     pub fn truncate(&self, relation: &Relation, pages: u64) -> Result<Commit> {
         check_outside()?;
-        let epoch = self.shared.truncate(&relation.state, pages)?;
-        Ok(self.shared.log.ticket(epoch))
+        let epoch = self.shared().truncate(&relation.state, pages)?;
+        Ok(self.shared().log.ticket(epoch))
     }
 
     /// Removes a relation, at a cost that depends on it alone. Its handles then give
     /// [`Error::Dropped`].
     pub fn drop_relation(&self, relation: &Relation) -> Result<Commit> {
         check_outside()?;
-        let epoch = self.shared.drop_relation(&relation.state)?;
-        Ok(self.shared.log.ticket(epoch))
+        let epoch = self.shared().drop_relation(&relation.state)?;
+        Ok(self.shared().log.ticket(epoch))
     }
 
     /// Makes an unlogged relation logged, for good. When this returns, all that it holds is durable.
     /// Its changes wait meanwhile.
     pub fn make_logged(&self, relation: &Relation) -> Result<()> {
         check_outside()?;
-        self.shared.make_logged(&relation.state)
+        self.shared().make_logged(&relation.state)
     }
 
     /// Whether a commit will survive a power loss. False for one of another engine.
     pub fn is_durable(&self, commit: Commit) -> bool {
-        let log = &self.shared.log;
+        let log = &self.shared().log;
         log.epoch_of(commit)
             .is_ok_and(|epoch| log.is_durable(epoch))
     }
@@ -169,16 +170,16 @@ impl Engine {
     /// After an error nobody knows whether it will, and the engine takes no more logged changes.
     pub fn wait_durable(&self, commit: Commit) -> Result<()> {
         check_outside()?;
-        let log = &self.shared.log;
-        log.wait(&self.shared.volume, log.epoch_of(commit)?)
+        let log = &self.shared().log;
+        log.wait(&self.shared().volume, log.epoch_of(commit)?)
     }
 
     /// As [`Self::wait_durable`], under any executor: the future is `Send`. The log's thread calls the
     /// waker, which must not block.
     pub async fn wait_durable_async(&self, commit: Commit) -> Result<()> {
-        let log = &self.shared.log;
+        let log = &self.shared().log;
         let epoch = log.epoch_of(commit)?;
-        (log.awaited(&self.shared.volume, epoch, |waker| {
+        (log.awaited(&self.shared().volume, epoch, |waker| {
             log.wake_after(epoch, waker)
         }))
         .await
@@ -187,9 +188,9 @@ impl Engine {
     /// Returns once every commit, creation, truncate and drop so far is durable.
     pub fn sync(&self) -> Result<()> {
         check_outside()?;
-        self.shared
+        self.shared()
             .log
-            .wait(&self.shared.volume, self.shared.log.newest())
+            .wait(&self.shared().volume, self.shared().log.newest())
     }
 
     /// Makes a checkpoint now, so that a recovery has nothing from before this call to replay.
@@ -197,24 +198,24 @@ impl Engine {
     /// gives way to them, which can add half a minute. [`Self::flush`] does not.
     pub fn checkpoint(&self) -> Result<()> {
         check_outside()?;
-        self.shared.checkpoint(Kind::Ordinary)
+        self.shared().checkpoint(Kind::Ordinary)
     }
 
     /// As [`Self::sync`], and writes every page changed so far and flushes the devices. An unlogged
     /// relation still survives a crash only once the engine has been closed.
     pub fn flush(&self) -> Result<()> {
         check_outside()?;
-        let mut lane = write_out(&self.shared, &self.shared.registry.all())?;
-        lane.make_durable(self.shared.log.newest())?;
-        self.shared.volume.flush(&mut lane.port)
+        let mut lane = write_out(self.shared(), &self.shared().registry.all())?;
+        lane.make_durable(self.shared().log.newest())?;
+        self.shared().volume.flush(&mut lane.port)
     }
 
     /// Writes a relation's changed pages, and takes those that nobody is using out of the pool.
     pub fn evict(&self, relation: &Relation) -> Result<()> {
         check_outside()?;
         let state = &relation.state;
-        self.shared.registry.check_owns(state)?;
-        let lane = write_out(&self.shared, std::slice::from_ref(state))?;
+        self.shared().registry.check_owns(state)?;
+        let lane = write_out(self.shared(), std::slice::from_ref(state))?;
         lane.recycle(
             state,
             state
@@ -229,24 +230,24 @@ impl Engine {
     /// raw device it is discarded.
     pub fn shrink(&self) -> Result<()> {
         check_outside()?;
-        self.shared.checkpoint(Kind::Trimming)?;
-        self.shared.log.free_released(&self.shared.volume);
-        self.shared.volume.space.shrink()
+        self.shared().checkpoint(Kind::Trimming)?;
+        self.shared().log.free_released(&self.shared().volume);
+        self.shared().volume.space.shrink()
     }
 
     /// The size of a page on disk and in the pool.
     pub fn page_size(&self) -> usize {
-        self.shared.pool.frames.page_size()
+        self.shared().pool.frames.page_size()
     }
 
     /// How many bytes of each page are yours.
     pub fn payload_size(&self) -> usize {
-        self.shared.pool.frames.payload_size()
+        self.shared().pool.frames.payload_size()
     }
 
     /// How many frames the pool has: its size in pages, less what is set aside for writing.
     pub fn frames(&self) -> usize {
-        self.shared.pool.frame_count()
+        self.shared().pool.frame_count()
     }
 
     /// What opening found.
@@ -256,11 +257,11 @@ impl Engine {
 
     /// Reads the counters, without stopping anyone.
     pub fn statistics(&self) -> Statistics {
-        let mut statistics = self.shared.tables.read(&self.shared.registry.all());
-        statistics.fallocates = self.shared.volume.space.fallocates();
-        (statistics.log_bytes, statistics.log_flushes) = self.shared.log.totals();
-        statistics.checkpoints = self.shared.checkpoints.count();
-        statistics.free_frames = self.shared.pool.free_frames();
+        let mut statistics = self.shared().tables.read(&self.shared().registry.all());
+        statistics.fallocates = self.shared().volume.space.fallocates();
+        (statistics.log_bytes, statistics.log_flushes) = self.shared().log.totals();
+        statistics.checkpoints = self.shared().checkpoints.count();
+        statistics.free_frames = self.shared().pool.free_frames();
         statistics
     }
 
@@ -277,7 +278,7 @@ impl Engine {
     /// Ends the engine as a crash of the process would: nothing more is made durable, and the next
     /// open recovers. The volume stays locked until the last worker has been dropped.
     pub fn abandon(self) {
-        self.shared.volume.fail(Error::Closed);
+        self.shared().volume.fail(Error::Closed);
         self.lifetime.end();
     }
 }
@@ -290,7 +291,7 @@ fn write_out(shared: &Arc<Shared>, relations: &[Arc<RelationState>]) -> Result<L
 impl fmt::Debug for Engine {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         (formatter.debug_struct("Engine"))
-            .field("devices", &self.shared.volume.storage.devices())
+            .field("devices", &self.shared().volume.storage.devices())
             .field("frames", &self.frames())
             .finish_non_exhaustive()
     }
