@@ -57,8 +57,7 @@ impl fmt::Display for Address {
 }
 
 pub(crate) fn text(folder: &Path, name: &str) -> Option<String> {
-    let bytes = fs::read(folder.join(name)).ok()?;
-    Some(String::from_utf8_lossy(&bytes).trim().into())
+    crate::sys::text(folder.join(name))
 }
 
 pub(crate) fn number<T: FromStr>(folder: &Path, name: &str) -> Option<T> {

@@ -4,10 +4,17 @@
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Duration;
 use std::{io, mem, ptr};
 
 use crate::BLOCK_BYTES;
+
+/// A file of `/proc` or `/sys`, trimmed. It need not be UTF-8: the kernel cuts the name of a task
+/// even in the middle of a character.
+pub(crate) fn text(path: impl AsRef<Path>) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(path).ok()?).trim().into())
+}
 
 fn retry_interrupted(mut call: impl FnMut() -> libc::c_int) -> io::Result<libc::c_int> {
     loop {
@@ -119,7 +126,7 @@ pub(crate) fn file_size_limit() -> u64 {
 pub(crate) fn locked_memory_limit() -> Option<u64> {
     const CAP_IPC_LOCK: u64 = 1 << 14;
     let limit = soft_limit(libc::RLIMIT_MEMLOCK);
-    let status = fs::read_to_string("/proc/thread-self/status").unwrap_or_default();
+    let status = text("/proc/thread-self/status").unwrap_or_default();
     let is_capable = (status.lines())
         .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok())
         .is_some_and(|capabilities| capabilities & CAP_IPC_LOCK != 0);
@@ -174,7 +181,17 @@ pub(crate) fn discard(device: &File, offset: u64, bytes: u64) -> io::Result<()> 
 
 /// The first two numbers of the kernel's release, for a fault that no probe can safely find.
 pub(crate) fn kernel_version() -> Option<(u32, u32)> {
-    let release = fs::read_to_string("/proc/sys/kernel/osrelease").ok()?;
+    let release = text("/proc/sys/kernel/osrelease")?;
     let mut numbers = release.split(|letter: char| !letter.is_ascii_digit());
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+}
+
+#[test]
+#[ignore = "needs root, to be exempt from the limit on locked memory"]
+fn root_is_exempt_whatever_its_thread_is_called() {
+    crate::support::sandbox::in_child(|| {
+        crate::support::sandbox::set_soft_limit(libc::RLIMIT_MEMLOCK, 4096);
+        fs::write("/proc/thread-self/comm", "хранилище").unwrap();
+        assert_eq!(locked_memory_limit(), None);
+    });
 }

@@ -43,7 +43,9 @@ fn kib_field(name: &str) -> Option<u64> {
 }
 
 fn field(name: &str) -> Option<String> {
-    let text = fs::read_to_string("/proc/self/status").ok()?;
+    // It starts with the program's name, which the kernel cuts even within a character.
+    let bytes = fs::read("/proc/self/status").ok()?;
+    let text = String::from_utf8_lossy(&bytes);
     let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
     rest.split_whitespace().next().map(str::to_owned)
 }

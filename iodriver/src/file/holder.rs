@@ -1,15 +1,17 @@
 //! Tells a lock that a running process holds from one that the rings of a dead process hold.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
+
+use crate::sys;
 
 /// False also when it cannot be told: without `/proc`, or for a process in another container.
 pub(super) fn is_running(file: &File) -> bool {
-    let (Ok(metadata), Ok(locks)) = (file.metadata(), fs::read_to_string("/proc/locks")) else {
+    let (Ok(metadata), Some(locks)) = (file.metadata(), sys::text("/proc/locks")) else {
         return false;
     };
     let is_alive = |pid: &str| {
-        let status = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+        let status = sys::text(format!("/proc/{pid}/stat")).unwrap_or_default();
         // The state follows the command's name, which may hold anything.
         let state = status.rsplit_once(") ").map(|(_, rest)| rest);
         state.is_some_and(|state| !state.starts_with(['Z', 'X']))
@@ -31,6 +33,16 @@ fn holders(locks: &str, inode: u64) -> impl Iterator<Item = &str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_holder_runs_even_if_its_name_is_cut_within_a_character() {
+        crate::support::sandbox::in_child(|| {
+            std::fs::write("/proc/self/comm", "хранилище").unwrap();
+            let file = File::create("held").unwrap();
+            file.lock().unwrap();
+            assert!(is_running(&file));
+        });
+    }
 
     #[test]
     fn only_the_holder_of_this_files_flock_counts() {

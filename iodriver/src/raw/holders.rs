@@ -4,6 +4,8 @@ use std::fs::{self, Metadata};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 
+use crate::sys;
+
 pub(crate) const FIX: &str = "end that process first";
 
 /// Names the first process, but for `except`, that has one of `nodes` open. Looking takes nothing
@@ -26,8 +28,8 @@ pub(crate) fn find(nodes: &[PathBuf], except: Option<u32>) -> Option<String> {
             }
             let open = fs::metadata(&link).ok().map(|it| identity(&it));
             if let Some((_, node)) = wanted.iter().find(|(it, _)| Some(*it) == open) {
-                let name = fs::read_to_string(process.path().join("comm")).unwrap_or_default();
-                let (node, name) = (node.display(), name.trim_end());
+                let name = sys::text(process.path().join("comm")).unwrap_or_default();
+                let node = node.display();
                 return Some(format!("{node} is open in process {pid}, {name:?}"));
             }
         }

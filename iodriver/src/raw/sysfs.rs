@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use nearpage_numa::NodeId;
 
+use crate::sys;
+
 /// A device's folder under `/sys/devices`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Sysfs(PathBuf);
@@ -35,8 +37,7 @@ impl Sysfs {
     }
 
     pub fn text(&self, attribute: &str) -> Option<String> {
-        let text = fs::read_to_string(self.0.join(attribute)).ok()?;
-        Some(text.trim().to_owned())
+        sys::text(self.0.join(attribute))
     }
 
     pub fn integer(&self, attribute: &str) -> Option<u64> {
@@ -103,9 +104,9 @@ impl Sysfs {
     /// The node of the nearest bus device above it. The kernel says -1 where it knows none.
     pub fn node(&self) -> Option<NodeId> {
         let paths = self.paths();
-        let text = (paths[0].0.ancestors())
-            .find_map(|folder| fs::read_to_string(folder.join("numa_node")).ok())?;
-        text.trim().parse().ok().map(NodeId)
+        let text =
+            (paths[0].0.ancestors()).find_map(|folder| sys::text(folder.join("numa_node")))?;
+        text.parse().ok().map(NodeId)
     }
 
     pub fn has_poll_queues(&self) -> bool {

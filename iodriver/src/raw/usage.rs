@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use super::Sysfs;
-use crate::Error;
+use crate::{Error, sys};
 
 /// Refuses the device of this number if the kernel shows a use of it, or of a partition of it.
 pub(super) fn check(device: &str, number: u64) -> Result<(), Error> {
@@ -31,7 +31,7 @@ pub(super) fn check(device: &str, number: u64) -> Result<(), Error> {
 
 /// The reason and the fix.
 fn find(subject: &str, number: u64, sysfs: Option<&Sysfs>) -> Option<(String, &'static str)> {
-    let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    let read = |path| sys::text(path).unwrap_or_default();
     if let Some(point) = mount_point(&read("/proc/self/mountinfo"), number, is_node_of) {
         let reason = format!("{subject} is mounted on {:?}", unescape(point));
         return Some((reason, "name another device, or unmount it"));
