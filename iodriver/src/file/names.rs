@@ -4,7 +4,7 @@
 use std::fs::{self, FileType};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::{self, Path};
+use std::path::{self, Path, PathBuf};
 
 use crate::pci::Address;
 use crate::{Error, passthrough};
@@ -60,10 +60,10 @@ pub(super) fn look(path: &Path) -> Result<Found, Error> {
     }
 }
 
-/// Whether a file at `path` is, or would be made, in `/dev` itself. Links count, dangling ones too,
-/// and what is mounted below it, such as `/dev/shm`, does not.
-fn is_among_devices(path: &Path) -> bool {
-    let mut path = path::absolute(path).unwrap_or_default();
+/// The name that the file at `path` has, or would get, in its own directory. Unlike `canonicalize`
+/// it needs no access to the folders above the current one.
+pub(super) fn behind_links(path: &Path) -> PathBuf {
+    let mut path = Path::new(".").join(path);
     for _ in 0..MAX_LINKS {
         let Ok(target) = fs::read_link(&path) else {
             break;
@@ -71,6 +71,13 @@ fn is_among_devices(path: &Path) -> bool {
         path.pop();
         path.push(target);
     }
+    path
+}
+
+/// Whether a file at `path` is, or would be made, in `/dev` itself. Links count, dangling ones too,
+/// and what is mounted below it, such as `/dev/shm`, does not.
+fn is_among_devices(path: &Path) -> bool {
+    let path = behind_links(&path::absolute(path).unwrap_or_default());
     let filesystem = |path: &Path| fs::metadata(path).map(|metadata| metadata.dev()).ok();
     let nearest = path.ancestors().find_map(|path| path.canonicalize().ok());
     nearest.is_some_and(|nearest| {

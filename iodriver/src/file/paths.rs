@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::names::{Found, look, name};
+use super::names::{Found, behind_links, look, name};
 use crate::access::Access;
 use crate::passthrough::Generic;
 use crate::raw::BlockDevice;
@@ -53,19 +53,21 @@ impl Created {
 
 impl Drop for Created {
     fn drop(&mut self) {
-        // Another process may have opened the same new file, and then it stays.
-        let is_unused = |file: &File| {
-            file.try_lock().is_ok() && file.metadata().is_ok_and(|metadata| metadata.len() == 0)
-        };
         for path in &self.0 {
-            if let Ok(file) = File::open(path)
-                && is_unused(&file)
-            {
+            if let Some(_lock) = lock_if_unused(path) {
                 // At worst an empty file is left, and the error that led here matters more.
-                let _ = fs::canonicalize(path).and_then(fs::remove_file);
+                let _ = fs::remove_file(behind_links(path));
             }
         }
     }
+}
+
+/// Another process may have opened the same new file, and then it stays.
+fn lock_if_unused(path: &Path) -> Option<File> {
+    // NFS gives an exclusive lock only to a writer.
+    let file = open_file(path, Access::ReadWrite, false).ok()?;
+    file.try_lock().ok()?;
+    (file.metadata().ok()?.len() == 0).then_some(file)
 }
 
 /// Opens files and block devices.
@@ -110,8 +112,7 @@ pub(super) fn open_all(
         }
         // Also for a file that was there already: whoever made it may not have synced its name.
         if is_fresh {
-            let place = fs::canonicalize(path).map_err(failed)?;
-            directories.extend(place.parent().map(Path::to_owned));
+            directories.extend(behind_links(path).parent().map(Path::to_owned));
         }
     }
     check_distinct(paths, &opened)?;
@@ -174,4 +175,14 @@ fn sync_directory(directory: &Path) -> Result<(), Error> {
             result.map_err(|source| Error::io("sync the directory", &name(directory), source))
         }
     }
+}
+
+#[test]
+fn a_new_file_is_locked_as_a_writer_and_only_while_nobody_uses_it() {
+    let new = tempfile::NamedTempFile::new().unwrap();
+    let lock = lock_if_unused(new.path()).unwrap();
+    assert!(lock_if_unused(new.path()).is_none());
+    lock.set_len(1).expect("it is open for writing");
+    lock.unlock().unwrap();
+    assert!(lock_if_unused(new.path()).is_none());
 }

@@ -290,3 +290,25 @@ fn a_new_file_whose_directory_cannot_be_synced_is_an_error() {
         assert!(!Path::new("data").exists());
     });
 }
+
+#[test]
+fn a_relative_path_needs_no_access_to_the_folders_above() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    in_child(|| {
+        become_ordinary_user();
+        fs::create_dir_all("closed/open").unwrap();
+        std::env::set_current_dir("closed/open").unwrap();
+        symlink("target", "link").unwrap();
+        let set_mode = |mode| fs::set_permissions("..", fs::Permissions::from_mode(mode)).unwrap();
+        set_mode(0);
+        let refused = open(&["new", "link", "new"].map(Into::into), Driver::Sync);
+        let left = fs::read_dir(".").unwrap().count();
+        let opened = open(&["new", "link"].map(Into::into), Driver::Sync);
+        set_mode(0o700);
+        assert!(matches!(refused, Err(Error::Refused { .. })), "{refused:?}");
+        assert_eq!(left, 1, "only the link");
+        opened.unwrap();
+        assert!(Path::new("target").is_file());
+    });
+}
