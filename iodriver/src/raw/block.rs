@@ -123,6 +123,7 @@ impl BlockDevice {
         let claim = loop {
             match File::options()
                 .read(true)
+                .write(access == Access::ReadWrite)
                 .custom_flags(libc::O_EXCL)
                 .open(path)
             {
@@ -203,7 +204,9 @@ impl BlockDevice {
         if start == end {
             return Ok(true);
         }
-        match sys::discard(file, start, end - start) {
+        // Some kernels, such as the first 5.10s, answer `EBUSY` to all but the holder of the claim.
+        let claim = lock(&self.claim);
+        match sys::discard(claim.as_ref().unwrap_or(file), start, end - start) {
             Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => Ok(false),
             result => result.map(|()| true),
         }
@@ -238,4 +241,19 @@ pub(crate) fn open_error(name: &str, access: Access, source: io::Error) -> Error
         }
         _ => Error::io("open", name, source),
     }
+}
+
+#[test]
+#[ignore = "needs root, for a loop device"]
+fn a_discard_goes_through_the_claim() {
+    let drive = crate::support::loops::Loop::new(1 << 20, 512);
+    let (device, file) = BlockDevice::open(drive.path(), "drive", Access::ReadWrite).unwrap();
+    drive.put(1 << 19, &[7; BLOCK_BYTES]);
+    file.lock().unwrap();
+    device.claim(&file, Access::ReadWrite).unwrap();
+    let unable = File::open(drive.path()).unwrap();
+    assert!(device.discard(&unable, 1 << 19, 4096).unwrap());
+    assert!(!drive.contents().contains(&7));
+    device.release();
+    device.discard(&unable, 1 << 19, 4096).unwrap_err();
 }
