@@ -97,10 +97,11 @@ impl Protocol for Commands {
             }
             return status.result().map(|()| bytes);
         }
-        // Whether a kernel takes part of a large buffer depends on its patches and on the pages.
+        // Whether a kernel takes part of a large buffer depends on its patches and on the pages. A
+        // namespace with no live path, as during a reset, gives the same answer.
         if result == -libc::EINVAL && note & IS_REGISTERED != 0 {
             self.uses_registered_buffers.store(false, Relaxed);
-            let why = "this kernel refuses them in NVMe commands";
+            let why = "the kernel refused an NVMe command that used one";
             (self.fallbacks).report("registered buffers", "pinning at each transfer", why);
             return Err(errno(libc::EAGAIN));
         }

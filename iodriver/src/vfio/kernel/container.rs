@@ -65,7 +65,7 @@ impl Group {
                 addresses: Mutex::default(),
             }),
         };
-        sys::set_container(&file, &container.file).map_err(during("joining a VFIO container"))?;
+        join(&file, &container.file, &others)?;
         if others.is_empty() {
             sys::set_iommu(&container.file).map_err(|error| match error.kind() {
                 io::ErrorKind::PermissionDenied => io::Error::other(
@@ -82,6 +82,18 @@ impl Group {
         groups.push(Arc::downgrade(&group));
         Ok(group)
     }
+}
+
+/// A volume's drives need one address space, so a container of its own would be of no use to a group.
+fn join(group: &File, container: &File, members: &[Arc<Group>]) -> io::Result<()> {
+    sys::set_container(group, container).map_err(|error| match members.first() {
+        None => during("joining a VFIO container")(error),
+        Some(member) => io::Error::other(format!(
+            "it cannot share an address space with IOMMU group {}, which this process has open: {error}\n  \
+             fix: open this drive first, or in a process of its own",
+            member.number
+        )),
+    })
 }
 
 fn open_node(path: &str) -> io::Result<File> {
@@ -132,4 +144,22 @@ impl Iommu for Container {
             lock(&self.addresses).give_back(iova);
         }
     }
+}
+
+#[test]
+fn a_group_that_cannot_join_the_others_is_told_what_to_do() {
+    // A plain file refuses the call, as the kernel does for such a group.
+    let file = || tempfile::tempfile().unwrap();
+    let member = Arc::new(Group {
+        number: "14".into(),
+        file: file(),
+        container: Arc::new(Container {
+            file: file(),
+            addresses: Mutex::default(),
+        }),
+    });
+    let refusal = |members: &[_]| join(&file(), &file(), members).unwrap_err().to_string();
+    assert!(refusal(&[]).starts_with("joining a VFIO container"));
+    let shared = refusal(&[member]);
+    assert!(shared.contains("group 14") && shared.contains("fix: open"));
 }
