@@ -93,6 +93,22 @@ fn a_drive_needs_a_real_iommu_and_the_module() {
 }
 
 #[test]
+fn a_failed_lookup_is_not_taken_for_an_unknown_user() {
+    use crate::support::sandbox::{in_child, set_soft_limit};
+
+    in_child(|| {
+        // The first lookup loads the library's configuration.
+        User::find("root").unwrap();
+        let former = set_soft_limit(libc::RLIMIT_NOFILE, 0);
+        let (named, numbered) = (User::find("no such name"), User::find("4321"));
+        set_soft_limit(libc::RLIMIT_NOFILE, former);
+        let error = named.unwrap_err().to_string();
+        assert!(error.contains("Too many open files"), "{error}");
+        assert_eq!(numbered.unwrap(), User(4321));
+    });
+}
+
+#[test]
 fn a_user_is_found_by_name_or_number() {
     assert_eq!(User::find("root").unwrap(), User(0));
     assert_eq!(User::find("4321").unwrap(), User(4321));
