@@ -53,6 +53,7 @@ fn what_is_not_whole_xml_of_a_machine_is_an_error() {
         "<html></html>",
         start,
         &format!("{start}<object type="),
+        &include_str!("machine.xml").replace("os_index=\"3\"", "os_index=\"3000000000\""),
     ] {
         std::fs::write(&path, text).unwrap();
         assert_says(

@@ -10,7 +10,7 @@ use hwlocality::{
 };
 
 use super::{Cpu, Topology, allowed_nodes};
-use crate::{CpuId, DriveLocation, Error, NodeId, affinity};
+use crate::{CpuId, DriveLocation, Error, NodeId, affinity, ids::ID_LIMIT};
 
 /// Far more than the largest machine takes, and an end to a file that has none.
 const MAX_XML_BYTES: u64 = 64 << 20;
@@ -62,8 +62,13 @@ impl Topology {
 
 fn convert(machine: &hwlocality::Topology) -> Result<Topology, String> {
     let nodes: Vec<_> = machine.objects_with_type(ObjectType::NUMANode).collect();
-    let threads = machine.objects_with_type(ObjectType::PU);
-    let cpus: Vec<_> = threads.filter_map(|thread| cpu(thread, &nodes)).collect();
+    let threads = || machine.objects_with_type(ObjectType::PU);
+    // hwloc takes any number from a file, and its sets panic at the largest.
+    let highest = threads().filter_map(TopologyObject::os_index).max();
+    if let Some(id) = highest.filter(|&id| id >= ID_LIMIT as usize) {
+        return Err(format!("no kernel has a CPU {id}"));
+    }
+    let cpus: Vec<_> = threads().filter_map(|thread| cpu(thread, &nodes)).collect();
     let memory_bytes: BTreeMap<_, _> = nodes
         .iter()
         .filter_map(|node| Some((node_id(node)?, node.total_memory())))
