@@ -7,7 +7,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// How many CPUs the calling thread may run on.
 pub(crate) fn allowed_cpus() -> usize {
-    rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count() as usize)
+    // The usual mask is too short for a kernel with more than 1,024.
+    nearpage_numa::current_thread_cpus().map_or(1, |cpus| cpus.len())
 }
 
 /// User and system time of all threads so far, the engine's own included.

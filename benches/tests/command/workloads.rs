@@ -1,8 +1,9 @@
 //! Each workload does what its name promises, and its figures agree with each other.
 
+use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 use serde_json::Value;
 
-use crate::support::{BRIEFLY, Folder, count, number};
+use crate::support::{BRIEFLY, Folder, Rules, count, filtered, number};
 
 fn accesses(report: &Value) -> u64 {
     count(report, "counters.hits") + count(report, "counters.misses")
@@ -76,13 +77,27 @@ fn the_options_of_the_engine_reach_it() {
 
 #[test]
 fn workers_are_pinned_only_while_each_can_have_a_cpu() {
-    let cpus = rustix::thread::sched_getaffinity(None).unwrap().count();
+    let cpus = nearpage_numa::current_thread_cpus().unwrap().len();
     for (workers, pinned) in [(cpus, true), (cpus + 1, false)] {
         let report = Folder::new().report(&format!(
             "page-read --io memory --data 1MiB --pool 8MiB --workers {workers} {BRIEFLY}"
         ));
         assert_eq!(report["granted"]["pinned"], pinned);
     }
+}
+
+#[test]
+fn cpus_are_counted_under_a_kernel_that_refuses_a_mask_of_only_1024() {
+    let is_short = SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, 1024 / 8);
+    let rule = SeccompRule::new(vec![is_short.unwrap()]).unwrap();
+    let rules = Rules::from([(libc::SYS_sched_getaffinity, vec![rule])]);
+    let cpus = nearpage_numa::current_thread_cpus().unwrap().len();
+    let report = filtered(rules, SeccompAction::Errno(libc::EINVAL as u32), || {
+        Folder::new().report(&format!(
+            "page-read --io memory --data 1MiB --pool 8MiB --workers {cpus} {BRIEFLY}"
+        ))
+    });
+    assert_eq!(report["granted"]["pinned"], true);
 }
 
 #[test]
