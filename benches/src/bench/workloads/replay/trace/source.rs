@@ -6,6 +6,8 @@ use flate2::read::MultiGzDecoder;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
+use crate::terminal::units::format_size;
+
 type Source<'a> = Box<dyn Read + 'a>;
 
 /// Decompresses and decodes as the first bytes ask.
@@ -96,6 +98,14 @@ impl<R: Read> Zstd<R> {
                     _ => Err(io::ErrorKind::UnexpectedEof.into()),
                 }
             }
+            Err(FrameDecoderError::WindowSizeTooBig { requested, max }) => {
+                let (requested, max) = (format_size(requested), format_size(max));
+                let why = format!(
+                    "its zstd window is {requested}, and the most is {max}; \
+                     unpack it with `zstd -d --long=31`, or compress it without --long"
+                );
+                Err(io::Error::new(io::ErrorKind::Unsupported, why))
+            }
             started => started.map_err(io::Error::other),
         }
     }
@@ -103,7 +113,10 @@ impl<R: Read> Zstd<R> {
 
 impl<R: Read> Read for Zstd<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.decode(buffer).map_err(|error| damaged("zstd", error))
+        self.decode(buffer).map_err(|error| match error.kind() {
+            io::ErrorKind::Unsupported => error,
+            _ => damaged("zstd", error),
+        })
     }
 }
 

@@ -86,6 +86,25 @@ fn damaged_compression_is_never_taken_for_a_shorter_trace() {
 }
 
 #[test]
+fn a_zstd_window_that_is_too_large_is_not_called_damage() {
+    // A frame with a window of 2^bits bytes, and one stored block that holds a line.
+    let frame = |bits: u8| {
+        [
+            b"\x28\xb5\x2f\xfd\0",
+            &[(bits - 10) << 3][..],
+            b"\x11\0\x005\n",
+        ]
+        .concat()
+    };
+    assert_eq!(pages(frame(27)), [0]);
+    let error = refusal(frame(28));
+    assert!(
+        error.contains("--long") && !error.contains("damaged"),
+        "{error}"
+    );
+}
+
+#[test]
 fn a_malformed_line_is_named_by_number_and_cause() {
     for (text, line, cause) in [
         ("1\r\n\r\n# note\r\nseven\r\n", 4, "\"seven\""),
