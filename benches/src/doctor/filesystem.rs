@@ -11,14 +11,12 @@ use rustix::io::Errno;
 use super::finding::{Check, Finding};
 use super::host::{Host, quote};
 use super::place::Place;
+use crate::machine::Mount;
 use crate::terminal::units::format_size;
 
 const CHECK: Check = Check("filesystem");
 /// What `bench` takes by default, with its log.
 const LEAST_FREE_BYTES: u64 = 1 << 30;
-const REMOTE: [&str; 9] = [
-    "nfs", "nfs4", "cifs", "smb3", "9p", "virtiofs", "ceph", "lustre", "gpfs",
-];
 
 /// `given` is what `bench --path` would take, or a folder.
 pub(super) fn examine(host: &Host, given: &Path) -> Vec<Finding> {
@@ -117,7 +115,7 @@ pub(super) fn judge(host: &Host, place: &Place) -> Vec<Finding> {
     let unfit = match kind {
         "tmpfs" | "ramfs" => Some("which is memory: no I/O is direct, and nothing is durable"),
         "proc" | "sysfs" | "devtmpfs" | "hugetlbfs" => Some("which is not meant for data"),
-        _ if REMOTE.contains(&kind) || kind.starts_with("fuse") => {
+        _ if place.mount.as_ref().is_some_and(Mount::is_remote) || kind.starts_with("fuse") => {
             Some("so a run measures a server and its cache, not a drive")
         }
         _ if place.has_direct_io == Some(false) => {

@@ -5,6 +5,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+const REMOTE: [&str; 9] = [
+    "nfs", "nfs4", "cifs", "smb3", "9p", "virtiofs", "ceph", "lustre", "gpfs",
+];
+
 pub(crate) struct Mount {
     pub point: PathBuf,
     pub kind: String,
@@ -22,6 +26,11 @@ impl Mount {
             .filter_map(Self::parse)
             .filter(|mount| path.starts_with(&mount.point));
         above.max_by_key(|mount| mount.point.components().count())
+    }
+
+    /// Whether its files are another machine's.
+    pub fn is_remote(&self) -> bool {
+        REMOTE.contains(&self.kind.as_str())
     }
 
     fn parse(line: &str) -> Option<Self> {

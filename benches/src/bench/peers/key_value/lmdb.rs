@@ -12,7 +12,7 @@ use nearpage::{Error, Result};
 
 use super::combiner::Combiner;
 use super::single_writer::{LOAD_STEP_BYTES, Snapshot, Write, open_file, prefetch};
-use super::{FOREIGN, Fallible, claim, explain, overwrite};
+use super::{FOREIGN, Fallible, check_local, claim, explain, overwrite};
 use crate::bench::store::{Session, Setup, Store};
 use crate::bench::volume::{Durability, OWN_PREFIX};
 use crate::{failure, interrupt};
@@ -40,6 +40,7 @@ impl Store for Lmdb {
 
     fn open(setup: &Setup<'_>) -> failure::Result<Self> {
         let path = setup.path()?;
+        check_local("LMDB", Path::new("/"), path)?;
         explain("LMDB", path, Self::open_file(path, setup))
     }
 
@@ -252,6 +253,7 @@ fn map(path: &Path, flags: EnvFlags) -> Fallible<Env> {
     // runs out, and `Lmdb` drops it after the environment. This process shortens the file only with
     // no map of it, or beyond the last page in use. NO_LOCK is passed only where there is no writer,
     // or one and no reader. The other flags risk only the file, and only if the machine crashes.
+    // `open` has refused a remote filesystem.
     // The claim is advisory, and LMDB trusts its pages: a program that rewrites the user's `--path`
     // during a run, or a file forged to mislead LMDB, is beyond what any user of it can guard against.
     let opened = unsafe { options.flags(flags | EnvFlags::NO_SUB_DIR).open(path) };

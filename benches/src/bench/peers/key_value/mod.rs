@@ -12,6 +12,8 @@ mod redb;
 mod rocksdb;
 #[cfg(any(feature = "lmdb", feature = "redb"))]
 mod single_writer;
+#[cfg(any(feature = "redb", test))]
+mod trial;
 #[cfg(any(feature = "rocksdb", test))]
 mod turns;
 
@@ -29,6 +31,7 @@ use crate::bench::options::{Kind, Options};
 use crate::bench::store::Store;
 use crate::bench::workloads::{self, Recipe};
 use crate::failure::{Failure, Result};
+use crate::machine::Mount;
 
 type Fallible<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -60,9 +63,40 @@ fn claim(file: File) -> Fallible<File> {
     Ok(file)
 }
 
+/// For a store that maps its file, which need not exist yet. `root` is `/`, or a copy of it.
+fn check_local(title: &str, root: &Path, path: &Path) -> Result<()> {
+    let absolute = std::path::absolute(path).unwrap_or_default();
+    let nearest = absolute.ancestors().find_map(|it| it.canonicalize().ok());
+    match nearest.and_then(|nearest| Mount::holding(root, &nearest)) {
+        Some(mount) if mount.is_remote() => Err(Failure::Run(format!(
+            "cannot use {path:?} for {title}: it is on {}, and {title} is unsafe on a remote filesystem\n  \
+             fix: pass a --path on a local one",
+            mount.kind
+        ))),
+        _ => Ok(()),
+    }
+}
+
 fn overwrite(value: &mut [u8], offset: usize, bytes: &[u8]) -> Fallible<()> {
     let part = value.get_mut(offset..offset + bytes.len());
     part.ok_or("a value is too short for its update")?
         .copy_from_slice(bytes);
     Ok(())
+}
+
+#[test]
+fn a_mapped_file_is_refused_on_a_remote_filesystem() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().canonicalize().unwrap();
+    std::fs::create_dir_all(root.join("proc/self")).unwrap();
+    std::fs::create_dir(root.join("share")).unwrap();
+    std::os::unix::fs::symlink("share", root.join("link")).unwrap();
+    let mounts = format!(
+        "1 0 8:1 / / rw - ext4 disk rw\n2 1 0:9 / {}/share rw - nfs4 server:/ rw\n",
+        root.display().to_string().replace(' ', r"\040")
+    );
+    std::fs::write(root.join("proc/self/mountinfo"), mounts).unwrap();
+    check_local("LMDB", &root, &root.join("new")).unwrap();
+    let error = check_local("LMDB", &root, &root.join("link/new")).unwrap_err();
+    assert!(error.to_string().contains("it is on nfs4"), "{error}");
 }

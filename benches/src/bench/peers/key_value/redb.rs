@@ -1,8 +1,6 @@
 //! redb at its best: an appending load, a cache that holds the data, read transactions that are
 //! reused, and one transaction for all writers that wait.
 
-mod trial;
-
 use std::fs::File;
 use std::hint::black_box;
 use std::ops::Bound;
@@ -16,9 +14,9 @@ use redb::{
 };
 use rustix::fs::{Advice, fadvise};
 
-use self::trial::Trial;
 use super::combiner::Combiner;
 use super::single_writer::{LOAD_STEP_BYTES, Snapshot, Write, open_file, prefetch};
+use super::trial::Trial;
 use super::{FOREIGN, Fallible, IN_USE, explain, overwrite};
 use crate::bench::store::{Session, Setup, Store};
 use crate::bench::volume::{Durability, OWN_PREFIX};
