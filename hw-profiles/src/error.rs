@@ -43,8 +43,9 @@ pub(crate) fn line_at(text: &str, offset: usize) -> usize {
 pub fn nearest<'a>(word: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = excerpt(word).to_lowercase();
     let likeness = |name: &str| {
+        let name = name.to_lowercase();
         // The first weighs slips of the finger, the second a word that was cut short.
-        strsim::normalized_damerau_levenshtein(&word, name) + strsim::jaro_winkler(&word, name)
+        strsim::normalized_damerau_levenshtein(&word, &name) + strsim::jaro_winkler(&word, &name)
     };
     names
         .into_iter()

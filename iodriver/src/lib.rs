@@ -75,6 +75,7 @@ pub use granted::GrantedIo;
 pub use memory::{FaultTarget, MemoryStorage};
 pub use open::{open, open_with};
 pub use options::Options;
+pub use pci::is_pci_address;
 pub use polling::Polling;
 pub use queue::{Completion, Operation, Queue, Request, Segment, Wait};
 pub use storage::{DeviceInfo, Storage};

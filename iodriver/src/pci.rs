@@ -44,6 +44,14 @@ impl Address {
     }
 }
 
+/// Whether the `vfio` driver would take it for a drive or one of its namespaces.
+///
+/// It is for the `nearpage` command alone, and not a stable interface.
+#[doc(hidden)]
+pub fn is_pci_address(text: &str) -> bool {
+    Address::parse(text).is_some()
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {

@@ -50,17 +50,12 @@ pub(crate) fn suggest<S: AsRef<str>>(word: &str, valid: &[S]) -> String {
     let names: Vec<&str> = valid.iter().map(AsRef::as_ref).collect();
     // No valid name is so long that the rest of a word could matter.
     let word: String = word.to_lowercase().chars().take(200).collect();
-    let likeness = |name: &str| {
-        let name = name.to_lowercase();
-        strsim::jaro_winkler(&word, &name) + strsim::normalized_damerau_levenshtein(&word, &name)
-    };
-    let nearest = (names.iter().rev()).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let Some(nearest) = nearest else {
+    let Some(nearest) = nearpage_profiles::nearest(&word, names.iter().copied()) else {
         return "remove it".to_owned();
     };
     // One slip of the hand can be as near to a second name.
     let is_one_off =
-        |name: &&&str| *name != nearest && strsim::damerau_levenshtein(&word, name) == 1;
+        |name: &&&str| **name != nearest && strsim::damerau_levenshtein(&word, name) == 1;
     let second = names
         .iter()
         .find(is_one_off)

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use clap::{Arg, Args, Command, FromArgMatches, ValueEnum};
+use nearpage_iodriver::is_pci_address;
 
 use super::source::Origin;
 use crate::bench::options::{Kind, Options};
@@ -126,13 +127,6 @@ impl Setting {
     pub fn value(&self) -> &str {
         &self.values[0]
     }
-}
-
-/// Whether it reads as `0000:01:00.0` or `01:00.0`, with or without a namespace such as `/2`.
-pub(in crate::sweep) fn is_pci_address(place: &str) -> bool {
-    let address = place.split('/').next().unwrap_or_default();
-    let is_part = |it: char| it.is_ascii_hexdigit() || it == ':' || it == '.';
-    address.contains(':') && address.contains('.') && address.chars().all(is_part)
 }
 
 /// The options of `bench`, and the key for its workload.

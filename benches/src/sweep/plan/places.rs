@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
 
 use nearpage::Driver;
+use nearpage_iodriver::is_pci_address;
 use rustix::fs::Access;
 
 use super::Cell;
@@ -13,7 +14,6 @@ use crate::failure::{Failure, Result};
 use crate::machine;
 use crate::results::digest;
 use crate::results::places::{AND, DRIVE, FOLDER, IN_MEMORY, IN_RESULTS};
-use crate::sweep::file::setting::is_pci_address;
 use crate::terminal::units::format_size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

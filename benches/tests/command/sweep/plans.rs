@@ -166,3 +166,11 @@ fn a_profiles_polling_yields_to_a_driver_that_cannot_poll() {
     sweep(&folder, 0, "s.toml --out out");
     assert_eq!(runs(&folder, "out")[0]["report"]["granted"]["poll"], "off");
 }
+
+#[test]
+fn a_folder_that_only_resembles_a_pci_address_is_a_folder() {
+    let folder = with_file(BASE);
+    std::fs::create_dir(folder.path("12:30.db")).unwrap();
+    let cell = &plan(&folder, "s.toml --path 12:30.db")["cells"][0];
+    assert!(cell["skipped"].is_null(), "{cell}");
+}
