@@ -49,7 +49,7 @@ impl Blocking {
         for chunk in into.chunks_mut(MAX_BOUNCE_BYTES) {
             let into = &[self.segment(chunk.len())];
             self.run(device, Operation::Read { offset, into })
-                .map_err(|source| Error::io("read", &self.devices[device].name, source))?;
+                .map_err(|cause| Error::io("read", &self.devices[device].name, cause))?;
             chunk.copy_from_slice(self.bounce.first(chunk.len()));
             offset += chunk.len() as u64;
         }
@@ -64,8 +64,8 @@ impl Blocking {
             self.bounce.first(chunk.len()).copy_from_slice(chunk);
             let from = &[self.segment(chunk.len())];
             self.run(device, Operation::Write { offset, from })
-                .map_err(|source| {
-                    Error::growing("write", &self.devices[device].name, total, source)
+                .map_err(|cause| {
+                    Error::growing("write", &self.devices[device].name, total, cause)
                 })?;
             offset += chunk.len() as u64;
         }
@@ -76,7 +76,7 @@ impl Blocking {
     pub fn flush(&mut self, device: usize) -> Result<(), Error> {
         self.check("flush", device, 0, 0)?;
         self.run(device, Operation::Flush)
-            .map_err(|source| Error::io("flush", &self.devices[device].name, source))
+            .map_err(|cause| Error::io("flush", &self.devices[device].name, cause))
     }
 
     fn check(

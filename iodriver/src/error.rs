@@ -34,7 +34,7 @@ pub enum Error {
         device: String,
     },
     /// There is no space.
-    #[error("cannot find {bytes} bytes of space for {device}: {source}\n  fix: {}", space_fix(.source))]
+    #[error("cannot find {bytes} bytes of space for {device}: {cause}\n  fix: {}", space_fix(.cause))]
     #[non_exhaustive]
     Full {
         /// The device that could not grow.
@@ -42,10 +42,10 @@ pub enum Error {
         /// How much was asked for.
         bytes: u64,
         /// Which limit was met.
-        source: io::Error,
+        cause: io::Error,
     },
     /// The system refused or failed an operation.
-    #[error("cannot {operation} {device}: {source}{}", hint(.source))]
+    #[error("cannot {operation} {device}: {cause}{}", hint(.cause))]
     #[non_exhaustive]
     Io {
         /// What was being done, as a verb.
@@ -53,7 +53,7 @@ pub enum Error {
         /// What it was done to.
         device: String,
         /// The cause.
-        source: io::Error,
+        cause: io::Error,
     },
     /// A path leads to what is somebody else's, is of no use to this driver, or was named already.
     /// Nothing was written to it.
@@ -97,13 +97,13 @@ pub enum Error {
     },
     /// [`Driver::Uring`](crate::Driver::Uring) was asked for and cannot be had.
     #[error(
-        "cannot set up io_uring: {source}\n  fix: {}\n   or: choose the driver auto or sync",
-        uring_fix(.source)
+        "cannot set up io_uring: {cause}\n  fix: {}\n   or: choose the driver auto or sync",
+        uring_fix(.cause)
     )]
     #[non_exhaustive]
     UringUnavailable {
         /// The kernel's answer.
-        source: io::Error,
+        cause: io::Error,
     },
     /// A string names no driver.
     #[error(
@@ -118,21 +118,21 @@ pub enum Error {
 
 impl Error {
     /// Makes an [`Io`](Self::Io). `operation` is a verb, such as "truncate".
-    pub fn io(operation: &'static str, device: &str, source: io::Error) -> Self {
+    pub fn io(operation: &'static str, device: &str, cause: io::Error) -> Self {
         Self::Io {
             operation,
             device: device.into(),
-            source,
+            cause,
         }
     }
 
     /// Makes a [`Full`](Self::Full), for a device that could not take `bytes` more.
-    pub fn full(device: &str, bytes: u64, source: io::Error) -> Self {
+    pub fn full(device: &str, bytes: u64, cause: io::Error) -> Self {
         let device = device.into();
         Self::Full {
             device,
             bytes,
-            source,
+            cause,
         }
     }
 
@@ -167,12 +167,12 @@ impl Error {
         operation: &'static str,
         device: &str,
         bytes: u64,
-        source: io::Error,
+        cause: io::Error,
     ) -> Self {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
-        match source.kind() {
-            StorageFull | QuotaExceeded | FileTooLarge => Self::full(device, bytes, source),
-            _ => Self::io(operation, device, source),
+        match cause.kind() {
+            StorageFull | QuotaExceeded | FileTooLarge => Self::full(device, bytes, cause),
+            _ => Self::io(operation, device, cause),
         }
     }
 }
@@ -184,18 +184,18 @@ pub(crate) fn device_at<T>(devices: &[T], index: usize) -> Result<&T, Error> {
     })
 }
 
-fn space_fix(source: &io::Error) -> &'static str {
-    match source.raw_os_error() {
+fn space_fix(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
         Some(libc::EDQUOT) => "raise the disk quota, or delete files that count against it",
         Some(libc::EFBIG) => "raise `ulimit -f`, or use a filesystem that allows larger files",
         Some(libc::ENOMEM) => "free some memory, or keep the data in a file",
-        None if source.kind() == io::ErrorKind::StorageFull => "use a larger device",
+        None if cause.kind() == io::ErrorKind::StorageFull => "use a larger device",
         _ => "free some space, or use a larger device",
     }
 }
 
-fn hint(source: &io::Error) -> &'static str {
-    match source.raw_os_error() {
+fn hint(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
         Some(libc::EMFILE) => "\n  fix: raise `ulimit -n`",
         Some(libc::ENFILE) => "\n  fix: raise the sysctl fs.file-max",
         Some(libc::ENOENT) => "\n  fix: create its directory first",
@@ -207,12 +207,25 @@ fn hint(source: &io::Error) -> &'static str {
     }
 }
 
-pub(crate) fn uring_fix(source: &io::Error) -> &'static str {
-    match source.raw_os_error() {
+pub(crate) fn uring_fix(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
         Some(libc::ENOMEM) => "raise `ulimit -l`, which rings count against",
         Some(libc::EPERM | libc::EACCES) => {
             "allow the io_uring calls in the seccomp profile, and set the sysctl kernel.io_uring_disabled to 0"
         }
         _ => "use Linux 5.10 or later, built with io_uring and not filtering its calls",
+    }
+}
+
+#[test]
+fn a_cause_is_in_the_message_and_not_again_in_the_chain() {
+    let cause = || io::Error::other("the cause");
+    for error in [
+        Error::io("read", "db", cause()),
+        Error::full("db", 1, cause()),
+        Error::UringUnavailable { cause: cause() },
+    ] {
+        assert!(error.to_string().contains("the cause"));
+        assert!(std::error::Error::source(&error).is_none());
     }
 }

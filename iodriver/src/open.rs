@@ -33,8 +33,8 @@ pub fn open_with(paths: &[PathBuf], options: &Options) -> Result<Arc<dyn Storage
             let first = paths.first().ok_or(Error::NoPaths)?.display().to_string();
             let why =
                 "the memory driver reads no files\n  fix: choose the driver auto, uring or sync";
-            let source = io::Error::new(io::ErrorKind::Unsupported, why);
-            return Err(Error::io("open", &first, source));
+            let cause = io::Error::new(io::ErrorKind::Unsupported, why);
+            return Err(Error::io("open", &first, cause));
         }
         (Driver::Vfio, _) => Arc::new(vfio::open(paths, options)?),
         _ => Arc::new(file::FileStorage::open(paths, options)?),

@@ -129,7 +129,6 @@ pub enum Error {
         /// The size of the mapping.
         bytes: usize,
         /// The kernel's answer.
-        #[source]
         cause: io::Error,
     },
 
@@ -140,7 +139,6 @@ pub enum Error {
         /// What was being done.
         action: &'static str,
         /// The kernel's answer.
-        #[source]
         cause: io::Error,
     },
 }
@@ -156,5 +154,14 @@ impl Error {
 
     pub(crate) fn map(bytes: usize) -> impl FnOnce(io::Error) -> Error {
         move |cause| Error::Map { bytes, cause }
+    }
+}
+
+#[test]
+fn a_cause_is_in_the_message_and_not_again_in_the_chain() {
+    let cause = || io::Error::other("the cause");
+    for error in [Error::map(1)(cause()), Error::system("act")(cause())] {
+        assert!(error.to_string().contains("the cause"));
+        assert!(std::error::Error::source(&error).is_none());
     }
 }

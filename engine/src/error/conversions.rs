@@ -69,9 +69,9 @@ impl From<nearpage_iodriver::Error> for Error {
             Driver::Io {
                 operation,
                 device,
-                source,
+                cause,
                 ..
-            } => Self::io(operation, &device, source),
+            } => Self::io(operation, &device, cause),
             other => Self::unavailable(other),
         }
     }

@@ -97,7 +97,7 @@ fn of_namespace(block_device: &Path) -> Option<State> {
             format!("{node}: a process has its volume open"),
             "close it there first",
         )),
-        Error::Io { source, .. } if source.kind() == ErrorKind::PermissionDenied => State::Unknown(
+        Error::Io { cause, .. } if cause.kind() == ErrorKind::PermissionDenied => State::Unknown(
             Obstacle::new(format!("this user may not read {node}"), "run this as root"),
         ),
         error => {

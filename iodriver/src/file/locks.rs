@@ -31,7 +31,7 @@ fn try_lock_all(devices: &[FileDevice]) -> Result<(), Error> {
     for device in devices {
         device.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::locked(&device.info.name),
-            TryLockError::Error(source) => Error::io("lock", &device.info.name, source),
+            TryLockError::Error(cause) => Error::io("lock", &device.info.name, cause),
         })?;
     }
     devices.iter().try_for_each(|device| match &device.raw {

@@ -138,15 +138,15 @@ impl FileStorage {
 }
 
 /// Gives the reason to report for using `sync` after a ring was refused, or the error if we may not.
-fn excuse(source: io::Error, needs_uring: bool, device: &str) -> Result<String, Error> {
-    if matches!(source.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
-        Err(Error::io("make a queue for", device, source))
+fn excuse(cause: io::Error, needs_uring: bool, device: &str) -> Result<String, Error> {
+    if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) {
+        Err(Error::io("make a queue for", device, cause))
     } else if needs_uring {
-        Err(Error::UringUnavailable { source })
+        Err(Error::UringUnavailable { cause })
     } else {
         Ok(format!(
-            "the kernel refused a ring: {source}; to get one, {}",
-            uring_fix(&source)
+            "the kernel refused a ring: {cause}; to get one, {}",
+            uring_fix(&cause)
         ))
     }
 }
@@ -198,7 +198,7 @@ unsafe impl Storage for FileStorage {
         let device = device_at(&self.files, device)?;
         device
             .size()
-            .map_err(|source| Error::io("find the size of", &device.info.name, source))
+            .map_err(|cause| Error::io("find the size of", &device.info.name, cause))
     }
 
     fn allocate(&self, device: usize, offset: u64, bytes: u64) -> Result<(), Error> {
@@ -207,7 +207,7 @@ unsafe impl Storage for FileStorage {
             return raw::check_room(&device.info.name, raw.capacity_bytes, offset, bytes);
         }
         space::allocate(device, offset, bytes)
-            .map_err(|source| Error::growing("allocate space in", &device.info.name, bytes, source))
+            .map_err(|cause| Error::growing("allocate space in", &device.info.name, bytes, cause))
     }
 
     fn deallocate(&self, device: usize, offset: u64, bytes: u64) -> Result<bool, Error> {
@@ -218,13 +218,13 @@ unsafe impl Storage for FileStorage {
             "punch a hole in"
         };
         space::deallocate(device, offset, bytes)
-            .map_err(|source| Error::io(operation, &device.info.name, source))
+            .map_err(|cause| Error::io(operation, &device.info.name, cause))
     }
 
     fn truncate(&self, device: usize, bytes: u64) -> Result<(), Error> {
         let device = device_at(&self.files, device)?;
         space::truncate(device, bytes)
-            .map_err(|source| Error::growing("truncate", &device.info.name, bytes, source))
+            .map_err(|cause| Error::growing("truncate", &device.info.name, bytes, cause))
     }
 
     fn register(&self, memory: Arc<Arenas>) {

@@ -48,8 +48,8 @@ pub(super) fn look(path: &Path) -> Result<Found, Error> {
                 "name a regular file, one to be created, or a block device",
             ),
         },
-        Err(source) if source.kind() != io::ErrorKind::NotFound => {
-            Err(Error::io("open", &name(path), source))
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+            Err(Error::io("open", &name(path), cause))
         }
         Err(_) if path.to_str().and_then(Address::parse).is_some() => refuse(
             "it is a PCI address, which only the vfio driver takes",

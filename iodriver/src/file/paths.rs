@@ -103,7 +103,7 @@ pub(super) fn open_all(
             opened.push(device);
             continue;
         }
-        let failed = |source| Error::io("open", &name(path), source);
+        let failed = |cause| Error::io("open", &name(path), cause);
         opened.push(Opened::regular(
             open_file(path, access, may_create).map_err(failed)?,
         ));
@@ -140,13 +140,13 @@ fn open_file(path: &Path, access: Access, may_create: bool) -> io::Result<File> 
         .create(may_create)
         .truncate(false)
         .open(path);
-    result.map_err(|source| match (access, source.raw_os_error()) {
+    result.map_err(|cause| match (access, cause.raw_os_error()) {
         // The usual hint would ask for write access too.
         (Access::ReadOnly, Some(libc::EACCES)) => {
-            let why = format!("{source}\n  fix: give this user read access to it");
-            io::Error::new(source.kind(), why)
+            let why = format!("{cause}\n  fix: give this user read access to it");
+            io::Error::new(cause.kind(), why)
         }
-        _ => source,
+        _ => cause,
     })
 }
 
@@ -154,7 +154,7 @@ fn check_distinct(paths: &[PathBuf], opened: &[Opened]) -> Result<(), Error> {
     let mut seen = HashMap::new();
     for (path, device) in paths.iter().zip(opened) {
         let metadata =
-            (device.file.metadata()).map_err(|source| Error::io("open", &name(path), source))?;
+            (device.file.metadata()).map_err(|cause| Error::io("open", &name(path), cause))?;
         // A block device may have any number of nodes.
         let identity = match &device.raw {
             Some(raw) => (raw.number, None),
@@ -171,9 +171,7 @@ fn sync_directory(directory: &Path) -> Result<(), Error> {
     match File::open(directory).and_then(|directory| directory.sync_all()) {
         // Some filesystems have no way to sync a directory.
         Err(error) if error.raw_os_error() == Some(libc::EINVAL) => Ok(()),
-        result => {
-            result.map_err(|source| Error::io("sync the directory", &name(directory), source))
-        }
+        result => result.map_err(|cause| Error::io("sync the directory", &name(directory), cause)),
     }
 }
 

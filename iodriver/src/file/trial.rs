@@ -9,8 +9,8 @@ pub(super) fn read(
 ) -> Result<(), Error> {
     let mut io = Blocking::new(storage)?;
     match devices.try_for_each(|device| io.read(device, 0, &mut [0; BLOCK_BYTES])) {
-        Err(Error::Io { device, source, .. })
-            if polling.has_completions() && source.raw_os_error() == Some(libc::EOPNOTSUPP) =>
+        Err(Error::Io { device, cause, .. })
+            if polling.has_completions() && cause.raw_os_error() == Some(libc::EOPNOTSUPP) =>
         {
             let reason = format!("the kernel refuses polled reads of {device}");
             Err(Error::polling(

@@ -182,12 +182,12 @@ impl MemoryStorage {
         operation: &'static str,
         device: usize,
         bytes: u64,
-        source: io::Error,
+        cause: io::Error,
     ) -> Error {
         let name = &self.0.infos[device].name;
-        match source.raw_os_error() {
-            Some(libc::ENOMEM) => Error::full(name, bytes, source),
-            _ => Error::growing(operation, name, bytes, source),
+        match cause.raw_os_error() {
+            Some(libc::ENOMEM) => Error::full(name, bytes, cause),
+            _ => Error::growing(operation, name, bytes, cause),
         }
     }
 }
@@ -226,20 +226,20 @@ unsafe impl Storage for MemoryStorage {
             .0
             .backend
             .allocate(device, offset, bytes, &self.0.faults))
-        .map_err(|source| self.growth_error("allocate space in", device, bytes, source))
+        .map_err(|cause| self.growth_error("allocate space in", device, bytes, cause))
     }
 
     fn deallocate(&self, device: usize, offset: u64, bytes: u64) -> Result<bool, Error> {
         let name = &device_at(&self.0.infos, device)?.name;
         (self.0.backend.deallocate(device, offset, bytes))
-            .map_err(|source| Error::io("punch a hole in", name, source))?;
+            .map_err(|cause| Error::io("punch a hole in", name, cause))?;
         Ok(true)
     }
 
     fn truncate(&self, device: usize, bytes: u64) -> Result<(), Error> {
         device_at(&self.0.infos, device)?;
         (self.0.backend.truncate(device, bytes))
-            .map_err(|source| self.growth_error("truncate", device, bytes, source))
+            .map_err(|cause| self.growth_error("truncate", device, bytes, cause))
     }
 
     fn queue(&self, depth: u32) -> Result<Box<dyn Queue>, Error> {

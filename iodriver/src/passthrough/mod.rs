@@ -50,19 +50,19 @@ impl Generic {
         let file = (File::options().read(true))
             .write(access == Access::ReadWrite)
             .open(&generic_path)
-            .map_err(|source| open_error(&generic_path.display().to_string(), access, source))?;
+            .map_err(|cause| open_error(&generic_path.display().to_string(), access, cause))?;
 
         let (id, answer) =
-            kernel::identify_namespace(&file).map_err(|source| match source.kind() {
+            kernel::identify_namespace(&file).map_err(|cause| match cause.kind() {
                 io::ErrorKind::PermissionDenied => Error::refused(
                     name,
                     "before Linux 6.2 only root may send NVMe commands",
                     "run as root, or choose the driver uring",
                 ),
-                _ => Error::io("identify", name, source),
+                _ => Error::io("identify", name, cause),
             })?;
         let namespace =
-            Namespace::parse(id, &answer).map_err(|source| Error::io("use", name, source))?;
+            Namespace::parse(id, &answer).map_err(|cause| Error::io("use", name, cause))?;
         // The kernel splits nothing here, and refuses a command that passes its limits.
         let shape = Shape {
             namespace: namespace.id,

@@ -63,7 +63,7 @@ impl BlockDevice {
     }
 
     fn open_any(path: &Path, name: &str, access: Access) -> Result<(Self, File), Error> {
-        let failed = |source| open_error(name, access, source);
+        let failed = |cause| open_error(name, access, cause);
         let metadata = fs::metadata(path).map_err(failed)?;
         if !metadata.file_type().is_block_device() {
             return Err(Error::refused(name, "it is not a block device", "name one"));
@@ -102,7 +102,7 @@ impl BlockDevice {
         loop {
             match file.try_lock() {
                 Ok(()) => break,
-                Err(TryLockError::Error(source)) => return Err(Error::io("lock", &name, source)),
+                Err(TryLockError::Error(cause)) => return Err(Error::io("lock", &name, cause)),
                 Err(_) if start.elapsed() < PASSER_BY_PATIENCE => thread::sleep(PAUSE),
                 Err(_) => return Err(Error::Locked { device: name }),
             }
@@ -190,7 +190,7 @@ impl BlockDevice {
             .zip(buffer.chunks_mut(step))
         {
             (file.read_exact_at(piece, at))
-                .map_err(|source| Error::io("read", &self.info.name, source))?;
+                .map_err(|cause| Error::io("read", &self.info.name, cause))?;
         }
         into.copy_from_slice(&buffer[skip..][..into.len()]);
         Ok(())
@@ -227,8 +227,8 @@ fn read_only(name: &str) -> Error {
 }
 
 /// The hints for a file would speak of its directory and its filesystem.
-pub(crate) fn open_error(name: &str, access: Access, source: io::Error) -> Error {
-    match source.raw_os_error() {
+pub(crate) fn open_error(name: &str, access: Access, cause: io::Error) -> Error {
+    match cause.raw_os_error() {
         Some(libc::EBUSY) => claimed(name),
         Some(libc::EROFS) => read_only(name),
         Some(libc::EACCES) => {
@@ -236,10 +236,10 @@ pub(crate) fn open_error(name: &str, access: Access, source: io::Error) -> Error
                 Access::ReadWrite => "read and write",
                 Access::ReadOnly => "read",
             };
-            let why = format!("{source}\n  fix: give this user {right} access to the device");
-            Error::io("open", name, io::Error::new(source.kind(), why))
+            let why = format!("{cause}\n  fix: give this user {right} access to the device");
+            Error::io("open", name, io::Error::new(cause.kind(), why))
         }
-        _ => Error::io("open", name, source),
+        _ => Error::io("open", name, cause),
     }
 }
 

@@ -57,13 +57,13 @@ impl VfioStorage {
             .iter()
             .map(|path| path.display().to_string())
             .collect();
-        let failed = |name: &str, source: io::Error| match source.kind() {
+        let failed = |name: &str, cause: io::Error| match cause.kind() {
             io::ErrorKind::ResourceBusy => Error::locked(name),
-            _ => Error::io("open", name, source),
+            _ => Error::io("open", name, cause),
         };
         // No drive is reset for a list with a typo in it.
         let addresses = (paths.iter().zip(&names))
-            .map(|(path, name)| parse(path).map_err(|source| failed(name, source)))
+            .map(|(path, name)| parse(path).map_err(|cause| failed(name, cause)))
             .collect::<Result<Vec<_>, _>>()?;
         let mut storage = Self {
             table: Mutex::default(),
@@ -78,7 +78,7 @@ impl VfioStorage {
         for ((address, namespace), name) in addresses.into_iter().zip(&names) {
             let drive = (registry.controller(address, options.timeout, attach))
                 .and_then(|controller| Drive::new(controller, namespace, options.access))
-                .map_err(|source| failed(name, source))?;
+                .map_err(|cause| failed(name, cause))?;
             let key = (address, drive.namespace.id);
             if let Some(first) = storage.keys.iter().position(|&earlier| earlier == key) {
                 return Err(Error::duplicate(name, &names[first]));
@@ -106,7 +106,7 @@ impl VfioStorage {
     }
 
     fn failed(&self, operation: &'static str, device: usize) -> impl Fn(io::Error) -> Error {
-        move |source| Error::io(operation, &self.infos[device].name, source)
+        move |cause| Error::io(operation, &self.infos[device].name, cause)
     }
 
     fn writable(&self, operation: &'static str, device: usize) -> Result<&Drive, Error> {

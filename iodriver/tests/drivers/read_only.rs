@@ -38,7 +38,7 @@ fn a_reader_reads_and_is_refused_every_change() {
             let error = result.unwrap_err();
             assert!(error.to_string().contains("opened read-only"), "{error}");
             assert!(
-                matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::PermissionDenied)
+                matches!(error, Error::Io { cause, .. } if cause.kind() == ErrorKind::PermissionDenied)
             );
         }
         io.flush(0).unwrap();

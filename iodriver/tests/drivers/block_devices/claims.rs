@@ -24,12 +24,10 @@ impl Drop for Undo {
     }
 }
 
-fn mount(source: &Path, point: PathBuf) -> Undo {
-    run(Command::new("mke2fs")
-        .args(["-q", "-t", "ext4"])
-        .arg(source));
+fn mount(cause: &Path, point: PathBuf) -> Undo {
+    run(Command::new("mke2fs").args(["-q", "-t", "ext4"]).arg(cause));
     fs::create_dir(&point).unwrap();
-    run(Command::new("mount").arg(source).arg(&point));
+    run(Command::new("mount").arg(cause).arg(&point));
     Undo("umount", point)
 }
 

@@ -86,10 +86,10 @@ pub fn a_read_only_open_reads_and_changes_nothing(subject: &Subject) {
         reader.allocate(0, 0, MIB),
         reader.deallocate(0, 0, MIB).map(drop),
     ] {
-        let Err(Error::Io { source, .. }) = result else {
+        let Err(Error::Io { cause, .. }) = result else {
             panic!("{result:?}");
         };
-        assert_eq!(source.kind(), ErrorKind::PermissionDenied);
+        assert_eq!(cause.kind(), ErrorKind::PermissionDenied);
     }
     io.flush(0).unwrap();
     assert!(read_blocks(&*reader, 0, 0, 4) == bytes);

@@ -21,7 +21,7 @@ fn only_growth_past_the_capacity_is_full_until_it_is_lifted() {
             write(&storage, 1, &[2, 2]),
         ] {
             assert!(
-                matches!(result, Err(Error::Full { source, .. }) if source.raw_os_error() == Some(libc::ENOSPC))
+                matches!(result, Err(Error::Full { cause, .. }) if cause.raw_os_error() == Some(libc::ENOSPC))
             );
         }
         assert_eq!(storage.contents(0), blocks(&[1, 1]));

@@ -70,7 +70,7 @@ fn assert_durable(storage: &MemoryStorage, values: &[u8]) {
 fn assert_eio(result: Result<(), Error>) {
     let error = result.unwrap_err();
     assert!(
-        matches!(&error, Error::Io { source, .. } if source.raw_os_error() == Some(libc::EIO)),
+        matches!(&error, Error::Io { cause, .. } if cause.raw_os_error() == Some(libc::EIO)),
         "{error}"
     );
 }
