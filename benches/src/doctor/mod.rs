@@ -29,7 +29,7 @@ use crate::terminal::units::parse_size;
 #[command(allow_negative_numbers = true)]
 pub(crate) struct Doctor {
     /// Where a volume is or will be: a file, a folder or a device; repeatable [default: this folder]
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", value_hint = clap::ValueHint::FilePath)]
     path: Vec<PathBuf>,
 
     /// The pool to check limits and hugepages against [default: up to a quarter of the memory]

@@ -47,7 +47,7 @@ pub(crate) struct ShowProfile {
     sysfs_root: Option<PathBuf>,
 
     /// Capture from lstopo's XML; needs a build with the hwloc feature
-    #[arg(long, value_name = "FILE", group = "machine")]
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath, group = "machine")]
     xml: Option<PathBuf>,
 
     /// List the built-in profiles, and which of them this machine can hold

@@ -74,7 +74,7 @@ pub(crate) struct Sweep {
     json: bool,
 
     /// A folder, a raw drive or a PCI address for the data; repeat it to stripe [default: --out]
-    #[arg(long, value_name = "PATH", help_heading = DATA)]
+    #[arg(long, value_name = "PATH", value_hint = clap::ValueHint::FilePath, help_heading = DATA)]
     path: Vec<String>,
 
     /// The driver; short for --set io=NAME

@@ -51,19 +51,41 @@ fn offers(folder: &Folder, mut shell: Command) -> Vec<String> {
     words.map(str::to_owned).collect()
 }
 
-#[test]
-fn bash_completes_subcommands_options_and_their_values() {
+/// What bash is given, with `compopt`'s arguments first if the script calls that.
+fn bash_offers(folder: &Folder, line: &str) -> Vec<String> {
     // As bash calls it: with the command, the word so far and the one before.
     const PRESS_TAB: &str = r#"source ./script
+        compopt() { echo "$*"; }
         [[ $(complete -p nearpage) =~ -F\ ([^ ]+) ]]
         COMP_WORDS=(nearpage "$@") COMP_CWORD=$#
         "${BASH_REMATCH[1]}" nearpage "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
         printf '%s\n' "${COMPREPLY[@]}""#;
+    let mut bash = Command::new("bash");
+    bash.args(["-c", PRESS_TAB, "bash"]).args(line.split(' '));
+    offers(folder, bash)
+}
+
+#[test]
+fn bash_completes_subcommands_options_and_their_values() {
     let folder = with_script("bash");
     for (line, word) in LINES {
-        let mut bash = Command::new("bash");
-        bash.args(["-c", PRESS_TAB, "bash"]).args(line.split(' '));
-        assert_eq!(offers(&folder, bash), [word], "{line}");
+        assert_eq!(bash_offers(&folder, line), [word], "{line}");
+    }
+}
+
+#[test]
+fn bash_completes_a_path_whole_and_as_a_file_name() {
+    let folder = with_script("bash");
+    fs::write(folder.path("a trace"), "").unwrap();
+    for option in [
+        "bench --trace",
+        "bench --path",
+        "doctor --path",
+        "profile --xml",
+        "sweep --path",
+    ] {
+        let offered = bash_offers(&folder, &format!("{option} a"));
+        assert_eq!(offered, ["-o filenames", "a trace"], "{option}");
     }
 }
 

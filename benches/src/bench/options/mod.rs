@@ -119,11 +119,11 @@ pub(crate) struct Options {
     pub durability: Option<Durability>,
 
     /// The trace for replay: ARC .lis or one page number a line; plain, .gz or .zst
-    #[arg(long, value_name = "FILE", help_heading = WORKLOAD)]
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath, help_heading = WORKLOAD)]
     pub trace: Option<PathBuf>,
 
     /// A file, raw device or PCI address of the volume, kept and reused; repeat it to stripe [default: a temporary file]
-    #[arg(long, value_name = "PATH", help_heading = ENGINE)]
+    #[arg(long, value_name = "PATH", value_hint = clap::ValueHint::FilePath, help_heading = ENGINE)]
     pub path: Vec<PathBuf>,
 
     /// Make a volume on raw devices that hold none, over whatever bytes they have
