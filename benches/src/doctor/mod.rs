@@ -26,7 +26,7 @@ use crate::terminal::units::parse_size;
 
 /// The doc comments of the fields are the command's help.
 #[derive(Debug, Args)]
-#[command(allow_negative_numbers = true)]
+#[command(mut_args = crate::terminal::arguments::take_negatives)]
 pub(crate) struct Doctor {
     /// Where a volume is or will be: a file, a folder or a device; repeatable [default: this folder]
     #[arg(long, value_name = "PATH", value_hint = clap::ValueHint::FilePath)]

@@ -34,7 +34,7 @@ const PLAN: &str = "Plan";
 /// The doc comments of the fields are the command's help.
 #[derive(Debug, Args)]
 #[command(
-    allow_negative_numbers = true,
+    mut_args = crate::terminal::arguments::take_negatives,
     after_help = "The output is a profile file: save it, edit it, and pass it to `nearpage bench --profile`."
 )]
 pub(crate) struct ShowProfile {

@@ -32,6 +32,7 @@ const LOOK: &str = "Looking without running";
 const DATA: &str = "Data";
 
 #[derive(Debug, Args)]
+#[command(mut_args = crate::terminal::arguments::take_negatives)]
 pub(crate) struct Sweep {
     /// A TOML file, or the name of a built-in sweep. NAME/PART,PART runs only some of its sweeps
     #[arg(value_name = "FILE|NAME", required_unless_present = "list")]

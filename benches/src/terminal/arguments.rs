@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 
-use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use clap::{Arg, ValueEnum};
 use nearpage::{Backing, Driver, Fill, Placement, Polling, Strategy};
 
 pub(crate) const MOST_WORKERS: u64 = 4096;
@@ -42,6 +42,12 @@ pub(crate) const STRATEGIES: [Strategy; 5] = [
     Strategy::BulkRead,
     Strategy::BulkWrite,
 ];
+
+/// So that the option's own parser refuses `-1`, which would pass for an unknown option.
+pub(crate) fn take_negatives(argument: Arg) -> Arg {
+    let takes_value = argument.get_action().takes_values();
+    argument.allow_negative_numbers(takes_value)
+}
 
 /// Takes a value by the name that it displays as. Help, errors and completions then list the names.
 pub(crate) fn one_of<T>(values: &'static [T]) -> impl TypedValueParser<Value = T>

@@ -52,6 +52,24 @@ fn bad_usage_exits_with_2_and_says_why() {
 }
 
 #[test]
+fn a_negative_number_is_refused_by_its_option() {
+    for option in [
+        "bench scan --depth",
+        "doctor --pool",
+        "profile --workers",
+        "sweep pages --plan --rounds",
+        "inspect db --log --limit",
+    ] {
+        let output = Folder::new().nearpage(option).arg("-1").output().unwrap();
+        let message = crate::support::stderr(&output);
+        assert!(
+            message.contains("invalid value '-1'"),
+            "{option}: {message}"
+        );
+    }
+}
+
+#[test]
 fn the_last_of_a_repeated_option_counts() {
     let folder = Folder::new();
     for (arguments, key, expected) in [

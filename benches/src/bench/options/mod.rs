@@ -28,7 +28,7 @@ const ENGINE: &str = "Engine";
 
 /// What was asked for. An option that was not given is `None`, and whoever uses one takes it out.
 #[derive(Args, Clone, Debug, Default)]
-#[command(allow_negative_numbers = true)]
+#[command(mut_args = crate::terminal::arguments::take_negatives)]
 pub(crate) struct Options {
     /// The amount of data, such as 64MiB, 1.5G or '4 gb' [default: 512MiB; for copy 256MiB; for recovery one page]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = WORKLOAD)]
