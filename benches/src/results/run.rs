@@ -90,3 +90,11 @@ pub(super) fn parse(bytes: &[u8], manifest: &Manifest, path: &Path) -> Result<(V
     }
     Ok((runs, length))
 }
+
+#[test]
+fn a_figure_is_read_back_to_its_last_digit() {
+    let line = r#"{"cell":0,"round":1,"seed":1,"status":"ok","wall_seconds":1,
+        "report":{"ops_per_sec":909385.9586774235}}"#;
+    let run: Run = serde_json::from_str(line).unwrap();
+    assert_eq!(run.field("ops_per_sec").unwrap(), 909_385.958_677_423_5);
+}
