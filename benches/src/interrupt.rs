@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Signal, getppid, set_parent_process_death_signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use signal_hook::low_level::emulate_default_handler;
+use signal_hook::low_level::{emulate_default_handler, exit};
 
 use crate::failure::{Failure, Result};
 use crate::machine;
@@ -80,7 +80,12 @@ pub(crate) fn check() -> Result<()> {
 
 /// Ends the process by the signal that arrived, which is how a shell knows to leave its loop.
 pub(crate) fn die() {
-    let _ = emulate_default_handler(RECEIVED.load(Relaxed));
+    let signal = RECEIVED.load(Relaxed);
+    // The first process of a container cannot die of its own signal, nor of the abort that follows.
+    if std::process::id() == 1 {
+        exit(128 + signal);
+    }
+    let _ = emulate_default_handler(signal);
 }
 
 /// Removes a file, or a folder with all that it holds.

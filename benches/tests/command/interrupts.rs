@@ -39,6 +39,26 @@ fn a_signal_removes_the_temporary_file() {
 }
 
 #[test]
+#[ignore = "needs root, for a namespace of processes"]
+fn the_first_process_of_a_container_exits_with_the_signals_code() {
+    // The kernel drops the signals that it gets before it watches for them.
+    let script = format!("while sleep 0.2; do kill -TERM 1; done & exec \"$0\" bench {ENDLESS}");
+    let folder = Folder::new();
+    let mut command = std::process::Command::new("unshare");
+    command.args([
+        "--pid",
+        "--fork",
+        "sh",
+        "-c",
+        &script,
+        env!("CARGO_BIN_EXE_nearpage"),
+    ]);
+    let output = command.current_dir(folder.path(".")).output().unwrap();
+    assert_eq!(output.status.code(), Some(143), "{output:?}");
+    assert!(folder.files().is_empty());
+}
+
+#[test]
 fn ctrl_c_closes_a_kept_volume_cleanly() {
     let folder = Folder::new();
     interrupt(&folder, &format!("{ENDLESS} --path db"), Signal::INT);
