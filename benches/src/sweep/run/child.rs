@@ -55,14 +55,8 @@ pub(super) fn bench(arguments: Vec<OsString>, timeout: Duration) -> Result<Outco
 
     let started = Instant::now();
     let mut child = command.spawn().map_err(cannot)?;
-    let exit = wait(&mut child, timeout, || interrupt::check().is_err());
-    let wall = started.elapsed();
-    if !matches!(exit, Ok(Some(_))) {
-        // Its data is thrown away, so it has nothing to close. The group holds a peer's processes.
-        let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-        wait(&mut child, DYING, || false).map_err(cannot)?;
-    }
-    let Some(exit) = exit.map_err(cannot)? else {
+    let (exit, wall) = supervise(&mut child, started, timeout).map_err(cannot)?;
+    let Some(exit) = exit else {
         interrupt::check()?;
         return Ok(Outcome {
             status: Status::Timeout,
@@ -87,6 +81,23 @@ pub(super) fn bench(arguments: Vec<OsString>, timeout: Duration) -> Result<Outco
         report,
         wall,
     })
+}
+
+/// How the run ended, unless it had to be killed, and when. A run that a signal ends cannot stop
+/// its peer, which would disturb the next one.
+fn supervise(
+    child: &mut Child,
+    started: Instant,
+    timeout: Duration,
+) -> io::Result<(Option<ExitStatus>, Duration)> {
+    let exit = wait(child, timeout, || interrupt::check().is_err());
+    let wall = started.elapsed();
+    if !matches!(exit, Ok(Some(exit)) if exit.signal().is_none()) {
+        // Its data is thrown away, so it has nothing to close. The group holds a peer's processes.
+        let _ = kill_process_group(Pid::from_child(child), Signal::KILL);
+        wait(child, DYING, || false)?;
+    }
+    Ok((exit?, wall))
 }
 
 /// `None` if the process is still there.
@@ -121,4 +132,14 @@ fn explain(exit: ExitStatus, stderr: &str) -> String {
         None if said.is_empty() => format!("ended without a report ({exit})"),
         None => said,
     }
+}
+
+#[test]
+fn a_run_that_is_killed_from_outside_leaves_no_peer_running() {
+    let mut run = Command::new("sh");
+    run.args(["-c", "(sleep 60; echo survived) & kill -KILL $$"]);
+    let mut child = run.process_group(0).stdout(Stdio::piped()).spawn().unwrap();
+    let (exit, _) = supervise(&mut child, Instant::now(), Duration::MAX).unwrap();
+    assert_eq!(exit.unwrap().signal(), Some(SIGKILL));
+    assert_eq!(child.wait_with_output().unwrap().stdout, b"");
 }
