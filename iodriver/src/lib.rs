@@ -71,6 +71,7 @@ pub use blocking::Blocking;
 pub use blocks::Blocks;
 pub use driver::Driver;
 pub use error::Error;
+pub use file::behind_links;
 pub use granted::GrantedIo;
 pub use memory::{FaultTarget, MemoryStorage};
 pub use open::{open, open_with};

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{self, Path};
 
+use nearpage_iodriver::behind_links;
 use rustix::fs::Access;
 use rustix::io::Errno;
 
@@ -31,6 +32,12 @@ pub(super) fn examine(host: &Host, given: &Path) -> Vec<Finding> {
         ))];
     }
     let path = path::absolute(given).unwrap_or_else(|_| given.to_owned());
+    // A run would make its file where a dangling link points.
+    let path = if path.exists() {
+        path
+    } else {
+        behind_links(&path)
+    };
     let shown = path.display();
     let kind = fs::metadata(&path).map(|metadata| metadata.file_type());
     let existing = match (kind, path.parent()) {

@@ -30,6 +30,7 @@ use crate::uring::{Protocol, ReadWrite, Unsplit, Uring};
 use crate::{DeviceInfo, Driver, Error, GrantedIo, Options, Polling, Queue, Storage, lock, raw};
 use device::FileDevice;
 use guard::Guard;
+pub use names::behind_links;
 use polled::FlushAside;
 use sync::SyncTransport;
 

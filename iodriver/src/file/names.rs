@@ -62,7 +62,10 @@ pub(super) fn look(path: &Path) -> Result<Found, Error> {
 
 /// The name that the file at `path` has, or would get, in its own directory. Unlike `canonicalize`
 /// it needs no access to the folders above the current one.
-pub(super) fn behind_links(path: &Path) -> PathBuf {
+///
+/// It is public for the `nearpage` command alone, and not a stable interface.
+#[doc(hidden)]
+pub fn behind_links(path: &Path) -> PathBuf {
     let mut path = Path::new(".").join(path);
     for _ in 0..MAX_LINKS {
         let Ok(target) = fs::read_link(&path) else {

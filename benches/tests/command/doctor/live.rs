@@ -128,6 +128,17 @@ fn a_filter_on_any_call_of_io_uring_is_found() {
 }
 
 #[test]
+fn a_dangling_link_is_judged_by_where_it_points() {
+    let folder = Folder::new();
+    std::os::unix::fs::symlink("/dev/shm/absent", folder.path("link")).unwrap();
+    let findings = findings(folder.nearpage("doctor --path link"));
+    assert!(
+        says(of(&findings, "filesystem")[0], "is on tmpfs"),
+        "{findings:?}"
+    );
+}
+
+#[test]
 fn memory_and_other_things_that_are_no_disk_are_warned_of() {
     let findings = findings(Folder::new().nearpage(
         "doctor --path /dev/shm/absent --path /dev/absent --path /proc --path /dev/null",

@@ -21,6 +21,8 @@ use std::error::Error;
 use std::fs::File;
 use std::path::Path;
 
+use nearpage_iodriver::behind_links;
+
 #[cfg(feature = "lmdb")]
 pub(crate) use self::lmdb::Lmdb;
 #[cfg(feature = "redb")]
@@ -65,7 +67,7 @@ fn claim(file: File) -> Fallible<File> {
 
 /// For a store that maps its file, which need not exist yet. `root` is `/`, or a copy of it.
 fn check_local(title: &str, root: &Path, path: &Path) -> Result<()> {
-    let absolute = std::path::absolute(path).unwrap_or_default();
+    let absolute = behind_links(&std::path::absolute(path).unwrap_or_default());
     let nearest = absolute.ancestors().find_map(|it| it.canonicalize().ok());
     match nearest.and_then(|nearest| Mount::holding(root, &nearest)) {
         Some(mount) if mount.is_remote() => Err(Failure::Run(format!(
@@ -90,13 +92,13 @@ fn a_mapped_file_is_refused_on_a_remote_filesystem() {
     let root = folder.path().canonicalize().unwrap();
     std::fs::create_dir_all(root.join("proc/self")).unwrap();
     std::fs::create_dir(root.join("share")).unwrap();
-    std::os::unix::fs::symlink("share", root.join("link")).unwrap();
+    std::os::unix::fs::symlink("share/new", root.join("link")).unwrap();
     let mounts = format!(
         "1 0 8:1 / / rw - ext4 disk rw\n2 1 0:9 / {}/share rw - nfs4 server:/ rw\n",
         root.display().to_string().replace(' ', r"\040")
     );
     std::fs::write(root.join("proc/self/mountinfo"), mounts).unwrap();
     check_local("LMDB", &root, &root.join("new")).unwrap();
-    let error = check_local("LMDB", &root, &root.join("link/new")).unwrap_err();
+    let error = check_local("LMDB", &root, &root.join("link")).unwrap_err();
     assert!(error.to_string().contains("it is on nfs4"), "{error}");
 }
