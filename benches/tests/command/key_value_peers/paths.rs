@@ -3,10 +3,11 @@
 use std::fs;
 
 use rustix::process::Signal;
+use seccompiler::SeccompAction;
 
 use super::PEERS;
 use crate::memory_limit::{signal, start};
-use crate::support::Folder;
+use crate::support::{Folder, filtered};
 
 /// Has `--records` after it.
 const INSERTS: &str = "ycsb --workload inserts --operations 1 --path db --records";
@@ -103,4 +104,46 @@ fn ctrl_c_removes_temporary_data() {
         signal(start(&folder, &run), Signal::INT);
         assert!(folder.files().is_empty(), "{peer}");
     }
+}
+
+#[test]
+fn a_filesystem_without_locks_is_not_taken_for_another_run() {
+    for peer in PEERS.iter().filter(|&&peer| peer != "redb") {
+        let no_locks = SeccompAction::Errno(libc::ENOLCK as u32);
+        let message = filtered([(libc::SYS_flock, Vec::new())].into(), no_locks, || {
+            Folder::new().refusal(1, &format!("lookup --store {peer} --records 10 --path db"))
+        });
+        assert!(message.contains("cannot be locked"), "{peer}: {message}");
+    }
+}
+
+#[test]
+#[cfg(feature = "rocksdb")]
+fn rocksdb_is_given_no_path_that_it_would_misread() {
+    use std::os::unix::ffi::OsStrExt;
+
+    let folder = Folder::new();
+    let mut command = folder.command("lookup --store rocksdb --records 10 --path");
+    let output = command
+        .arg(std::ffi::OsStr::from_bytes(b"caf\xe9"))
+        .output()
+        .unwrap();
+    assert!(crate::support::stderr(&output).contains("not UTF-8"));
+    assert!(folder.files().is_empty());
+}
+
+#[test]
+#[cfg(feature = "rocksdb")]
+fn rocksdb_may_open_files_up_to_the_hard_limit() {
+    let succeeds = |limit: &str| {
+        let folder = Folder::new();
+        let run = "bench lookup --store rocksdb --records 10 --operations 1 --path db";
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &format!("ulimit {limit} 12; exec \"$0\" {run}")]);
+        shell
+            .arg(env!("CARGO_BIN_EXE_nearpage"))
+            .current_dir(folder.path("."));
+        shell.output().unwrap().status.success()
+    };
+    assert_eq!((succeeds("-n"), succeeds("-Sn")), (false, true));
 }

@@ -18,7 +18,7 @@ mod trial;
 mod turns;
 
 use std::error::Error;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::path::Path;
 
 use nearpage_iodriver::behind_links;
@@ -61,8 +61,11 @@ fn explain<T>(title: &str, path: &Path, opened: Fallible<T>) -> Result<T> {
 
 /// Keeps other runs out for as long as the file or folder is open.
 fn claim(file: File) -> Fallible<File> {
-    file.try_lock().map_err(|_| IN_USE)?;
-    Ok(file)
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(IN_USE.into()),
+        Err(TryLockError::Error(error)) => Err(format!("it cannot be locked: {error}").into()),
+    }
 }
 
 /// For a store that maps its file, which need not exist yet. `root` is `/`, or a copy of it.

@@ -18,6 +18,8 @@ const BATCH_BYTES: usize = 1 << 20;
 
 /// Leaves the folder with the records in it, and returns the claim on it.
 pub(super) fn prepare(path: &Path, setup: &Setup<'_>, tuning: Tuning) -> Fallible<File> {
+    // The crate would hand RocksDB another name, with the odd bytes replaced.
+    path.to_str().ok_or("its name is not UTF-8")?;
     match fs::create_dir(path) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
         _ if !path.is_dir() => return Err("it is not a folder".into()),

@@ -14,6 +14,7 @@ use std::sync::Mutex;
 
 use nearpage::{Error, Result};
 use rocksdb::{Cache, DB, DEFAULT_COLUMN_FAMILY_NAME, ReadOptions, WriteOptions};
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::tuning::{Format, Tuning};
 use super::combiner::Combiner;
@@ -127,6 +128,10 @@ impl Store for RocksDb {
 
 impl RocksDb {
     fn open_folder(path: &Path, setup: &Setup<'_>) -> Fallible<Self> {
+        // RocksDB keeps every table open. If this is refused, there may still be enough.
+        let mut descriptors = getrlimit(Resource::Nofile);
+        descriptors.current = descriptors.maximum;
+        let _ = setrlimit(Resource::Nofile, descriptors);
         let tuning = Tuning::new(setup);
         let claim = folder::prepare(path, setup, tuning)?;
         let room_bytes = setup.enter_limit()?;
