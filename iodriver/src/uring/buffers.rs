@@ -88,7 +88,7 @@ pub(super) fn split(arena: Range<usize>) -> impl Iterator<Item = Range<usize>> {
 pub(super) struct Registration {
     /// The ring to clone from, if the kernel can. First, so that it is closed before the memory that
     /// it has registered is unmapped.
-    cause: Option<IoUring>,
+    source: Option<IoUring>,
     table: Arc<Table>,
 }
 
@@ -118,16 +118,16 @@ impl Registration {
             }
             _ => format!("the kernel refused them: {error}"),
         };
-        let cause = IoUring::new(1).map_err(refused)?;
-        let shared = can_clone(&cause);
+        let source = IoUring::new(1).map_err(refused)?;
+        let shared = can_clone(&source);
         // Each unshared copy would count against the limit in full, and starve later rings.
         if !shared && (bytes > MAX_UNSHARED_BYTES || limit.is_some()) {
             return Err("sharing them between queues needs Linux 6.12".into());
         }
-        table.register_with(&cause.submitter()).map_err(refused)?;
+        table.register_with(&source.submitter()).map_err(refused)?;
         Ok(Self {
             table,
-            cause: shared.then_some(cause),
+            source: shared.then_some(source),
         })
     }
 
@@ -137,8 +137,8 @@ impl Registration {
 
     /// Gives `ring` the buffers. It must keep the returned table for as long as it uses them.
     pub fn install(&self, ring: &Submitter<'_>) -> io::Result<Arc<Table>> {
-        match &self.cause {
-            Some(cause) => ring.register_buffers_clone(cause.as_raw_fd())?,
+        match &self.source {
+            Some(source) => ring.register_buffers_clone(source.as_raw_fd())?,
             None => self.table.register_with(ring)?,
         }
         Ok(self.table.clone())
@@ -155,7 +155,7 @@ impl fmt::Debug for Registration {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         (formatter.debug_struct("Registration"))
             .field("buffers", &self.table.buffers)
-            .field("shared", &self.cause.is_some())
+            .field("shared", &self.source.is_some())
             .finish()
     }
 }

@@ -24,10 +24,12 @@ impl Drop for Undo {
     }
 }
 
-fn mount(cause: &Path, point: PathBuf) -> Undo {
-    run(Command::new("mke2fs").args(["-q", "-t", "ext4"]).arg(cause));
+fn mount(source: &Path, point: PathBuf) -> Undo {
+    run(Command::new("mke2fs")
+        .args(["-q", "-t", "ext4"])
+        .arg(source));
     fs::create_dir(&point).unwrap();
-    run(Command::new("mount").arg(cause).arg(&point));
+    run(Command::new("mount").arg(source).arg(&point));
     Undo("umount", point)
 }
 
