@@ -1,9 +1,7 @@
 //! Memory for transfers outside a pool.
 #![allow(unsafe_code)]
 
-use std::alloc::{Layout, handle_alloc_error};
 use std::ops::{Deref, DerefMut};
-use std::ptr::NonNull;
 use std::{fmt, slice};
 
 use nearpage_numa::ZeroedMemory;
@@ -12,8 +10,8 @@ use crate::BLOCK_BYTES;
 
 /// Whole blocks of 4 KiB, aligned for any device. There are none at first.
 ///
-/// They are not on the heap, where a direct read can be lost if another thread forks. A forked child
-/// does not inherit them. As with a `Vec`, the process aborts if there is no memory.
+/// A direct read into the heap can be lost if another thread forks, so they have a mapping of their own,
+/// which a child does not inherit. They are on the heap only if the process can have no more mappings.
 ///
 /// ```
 /// use nearpage_iodriver::Blocks;
@@ -24,10 +22,53 @@ use crate::BLOCK_BYTES;
 /// ```
 #[derive(Default)]
 pub struct Blocks {
-    memory: Option<ZeroedMemory>,
-    /// The size of `memory`. What lies past `bytes` has never been written.
-    capacity: usize,
+    /// What lies past `bytes` has never been written.
+    memory: Memory,
     bytes: usize,
+}
+
+#[derive(Clone)]
+#[repr(C, align(4096))]
+struct Block([u8; BLOCK_BYTES]);
+
+enum Memory {
+    /// With its size.
+    Mapped(ZeroedMemory, usize),
+    Heap(Vec<Block>),
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self::Heap(Vec::new())
+    }
+}
+
+impl Memory {
+    fn zeroed(bytes: usize) -> Self {
+        match ZeroedMemory::new(bytes, false) {
+            Ok(memory) => Self::Mapped(memory, bytes),
+            // A checkpoint must not fail for it.
+            Err(_) => Self::Heap(vec![Block([0; BLOCK_BYTES]); bytes / BLOCK_BYTES]),
+        }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        let (start, bytes) = match self {
+            Self::Mapped(memory, bytes) => (memory.as_ptr().as_ptr().cast_const(), *bytes),
+            Self::Heap(blocks) => (blocks.as_ptr().cast(), blocks.len() * BLOCK_BYTES),
+        };
+        // SAFETY: either kind is ours alone and starts as zeros, and a block has no padding.
+        unsafe { slice::from_raw_parts(start, bytes) }
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        let (start, bytes) = match self {
+            Self::Mapped(memory, bytes) => (memory.as_ptr().as_ptr(), *bytes),
+            Self::Heap(blocks) => (blocks.as_mut_ptr().cast(), blocks.len() * BLOCK_BYTES),
+        };
+        // SAFETY: as above.
+        unsafe { slice::from_raw_parts_mut(start, bytes) }
+    }
 }
 
 impl Blocks {
@@ -41,31 +82,15 @@ impl Blocks {
     /// The blocks that hold the first `bytes` bytes. Those that are missing are added as zeros, which
     /// may move the others.
     pub fn first(&mut self, bytes: usize) -> &mut [u8] {
-        if bytes > self.capacity {
-            self.move_to(bytes.max(2 * self.capacity));
+        let bytes = bytes.checked_next_multiple_of(BLOCK_BYTES);
+        let (bytes, capacity) = (bytes.expect("capacity overflow"), self.memory.bytes().len());
+        if bytes > capacity {
+            let mut larger = Memory::zeroed(bytes.max(2 * capacity));
+            larger.bytes_mut()[..self.bytes].copy_from_slice(self);
+            self.memory = larger;
         }
-        let bytes = bytes.next_multiple_of(BLOCK_BYTES);
         self.bytes = self.bytes.max(bytes);
         &mut self[..bytes]
-    }
-
-    #[cold]
-    fn move_to(&mut self, capacity: usize) {
-        let layout = Layout::from_size_align(capacity, BLOCK_BYTES).expect("capacity overflow");
-        let capacity = layout.pad_to_align().size();
-        let memory = ZeroedMemory::new(capacity, false);
-        let mut larger = Self {
-            memory: Some(memory.unwrap_or_else(|_| handle_alloc_error(layout))),
-            capacity,
-            bytes: self.bytes,
-        };
-        larger.copy_from_slice(self);
-        *self = larger;
-    }
-
-    fn start(&self) -> *mut u8 {
-        let start = self.memory.as_ref().map(ZeroedMemory::as_ptr);
-        start.unwrap_or(NonNull::dangling()).as_ptr()
     }
 }
 
@@ -73,16 +98,13 @@ impl Deref for Blocks {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: `bytes` is at most the capacity, a multiple of a block. That much is mapped, starts
-        // as zeros and is ours alone.
-        unsafe { slice::from_raw_parts(self.start(), self.bytes) }
+        &self.memory.bytes()[..self.bytes]
     }
 }
 
 impl DerefMut for Blocks {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as above.
-        unsafe { slice::from_raw_parts_mut(self.start(), self.bytes) }
+        &mut self.memory.bytes_mut()[..self.bytes]
     }
 }
 
@@ -97,6 +119,7 @@ impl fmt::Debug for Blocks {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::support::sandbox::{deny_from, in_child};
 
     #[test]
     fn growth_keeps_the_bytes_and_the_alignment_and_adds_zeros() {
@@ -114,11 +137,29 @@ mod tests {
     }
 
     #[test]
+    fn they_serve_a_process_that_can_have_no_more_mappings() {
+        in_child(|| {
+            // The heap's own mappings lack this flag, or can do without.
+            deny_from(libc::SYS_mmap, 3, libc::MAP_NORESERVE as u32, libc::ENOMEM);
+            let mut blocks = Blocks::of(b"label");
+            assert!(matches!(blocks.memory, Memory::Heap(_)));
+            assert_eq!(&blocks.first(BLOCK_BYTES + 1)[..6], b"label\0");
+            assert!(blocks.as_ptr().addr().is_multiple_of(BLOCK_BYTES));
+        });
+    }
+
+    #[test]
     fn a_forked_child_shares_no_page_of_them() {
         let blocks = Blocks::of(b"label");
         let is_mapped = || {
             // SAFETY: this only asks about the address.
-            unsafe { libc::msync(blocks.start().cast(), BLOCK_BYTES, libc::MS_ASYNC) == 0 }
+            unsafe {
+                libc::msync(
+                    blocks.as_ptr().cast_mut().cast(),
+                    BLOCK_BYTES,
+                    libc::MS_ASYNC,
+                ) == 0
+            }
         };
         let mut status = -1;
         // SAFETY: the child makes two system calls, and touches nothing.
