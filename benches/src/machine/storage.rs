@@ -5,8 +5,19 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-const REMOTE: [&str; 9] = [
-    "nfs", "nfs4", "cifs", "smb3", "9p", "virtiofs", "ceph", "lustre", "gpfs",
+const REMOTE: [&str; 12] = [
+    "nfs",
+    "nfs4",
+    "cifs",
+    "smb3",
+    "9p",
+    "virtiofs",
+    "ceph",
+    "lustre",
+    "gpfs",
+    "fuse.sshfs",
+    "fuse.glusterfs",
+    "fuse.ceph-fuse",
 ];
 
 pub(crate) struct Mount {
@@ -28,7 +39,7 @@ impl Mount {
         above.max_by_key(|mount| mount.point.components().count())
     }
 
-    /// Whether its files are another machine's.
+    /// Whether its kind says that its files are another machine's.
     pub fn is_remote(&self) -> bool {
         REMOTE.contains(&self.kind.as_str())
     }

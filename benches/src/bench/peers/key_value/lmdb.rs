@@ -253,7 +253,7 @@ fn map(path: &Path, flags: EnvFlags) -> Fallible<Env> {
     // runs out, and `Lmdb` drops it after the environment. This process shortens the file only with
     // no map of it, or beyond the last page in use. NO_LOCK is passed only where there is no writer,
     // or one and no reader. The other flags risk only the file, and only if the machine crashes.
-    // `open` has refused a remote filesystem.
+    // `open` has refused the filesystems that are known to be remote.
     // The claim is advisory, and LMDB trusts its pages: a program that rewrites the user's `--path`
     // during a run, or a file forged to mislead LMDB, is beyond what any user of it can guard against.
     let opened = unsafe { options.flags(flags | EnvFlags::NO_SUB_DIR).open(path) };
