@@ -59,8 +59,11 @@ impl Run {
             }
         };
         volume.check()?;
-        if let Some(profile) = profile.as_ref().filter(|_| recipe.uses_engine()) {
-            profile.check_pool(volume.pool_bytes)?;
+        let engines_pool = recipe.uses_engine().then_some(volume.pool_bytes);
+        if let (Some(profile), Some(bytes)) =
+            (&profile, engines_pool.or(recipe.parameters().pool_bytes))
+        {
+            profile.check_pool(bytes)?;
         }
         if let Some(limit_bytes) = volume.memory_limit_bytes {
             check_limit(kind, limit_bytes, recipe.uses_engine().then_some(&volume))?;

@@ -265,6 +265,8 @@ fn bad_input_is_refused_with_its_cause_before_anything_runs() {
             .refusal(2, "page-read --profile typo --path db")
             .contains("line 5")
     );
+    let of_peer = folder.refusal(2, "scan --store postgres --profile small-vm --pool 4G");
+    assert!(of_peer.contains("it needs 4.5 GiB"), "{of_peer}");
     assert_eq!(folder.files(), ["remote", "typo"]);
 }
 

@@ -52,9 +52,16 @@ impl Host {
             shape = confine(profile, &self.topology)?.topology().clone();
         }
         let (needs, volume) = (&cell.needs, &cell.needs.volume);
+        // What is free here is known. Of a profile, only all of its memory is.
+        let of_profile = memory_of(&shape).filter(|_| !self.is_here() || cell.profile.is_some());
+        let fit_profile = |pool: u64, wanted: u64| {
+            let whole = wanted.saturating_add(machine::memory_for_pool(pool) - pool);
+            fit("the pool and the rest of the run need", whole, of_profile)
+        };
         if !needs.uses_engine {
-            let wanted = needs.peer_pool_bytes.unwrap_or(0);
-            return fit("the pool needs", wanted, self.memory_bytes);
+            let pool = needs.peer_pool_bytes.unwrap_or(0);
+            fit("the pool needs", pool, self.memory_bytes)?;
+            return fit_profile(pool, pool);
         }
         if let (Driver::Sync, Polling::Completions | Polling::Submissions | Polling::Both)
         | (Driver::Vfio, Polling::Submissions | Polling::Both) = (volume.io, volume.polling)
@@ -110,9 +117,7 @@ impl Host {
             .memory_bytes
             .map(|bytes| bytes.saturating_add(outside.min(pool)));
         fit(what, wanted, of_host)?;
-        let what = "the pool and the rest of the run need";
-        let rest = machine::memory_for_pool(pool) - pool;
-        fit(what, wanted.saturating_add(rest), memory_of(&shape))
+        fit_profile(pool, wanted)
     }
 }
 

@@ -14,6 +14,7 @@ remote = {{ placement = "remote" }}
 pool = {{ pool = "64GiB" }}
 profile = {{ profile = "xeon-4108-2s" }}
 "all of the memory" = {{ pool = "4GiB" }}
+peer = {{ pool = "4GiB", store = "postgres", bench = "scan" }}
 "#
     ));
     let small = plan(&folder, "s.toml --profile small-vm");
@@ -23,6 +24,7 @@ profile = {{ profile = "xeon-4108-2s" }}
         (2, "64 GiB of memory"),
         (3, "xeon-4108-2s needs"),
         (4, "4.5 GiB of memory"),
+        (5, "4.5 GiB of memory"),
     ] {
         let said = small["cells"][cell]["skipped"].as_str().unwrap();
         assert!(said.contains(why), "{said}");
@@ -30,7 +32,7 @@ profile = {{ profile = "xeon-4108-2s" }}
     assert_eq!(count(&small, "runs"), 5);
     assert_eq!(
         count(&plan(&folder, "s.toml --profile xeon-8480-2s"), "runs"),
-        25
+        30
     );
     let table = stdout(&sweep(&folder, 0, "s.toml --plan --profile small-vm"));
     assert!(
@@ -173,4 +175,21 @@ fn a_folder_that_only_resembles_a_pci_address_is_a_folder() {
     std::fs::create_dir(folder.path("12:30.db")).unwrap();
     let cell = &plan(&folder, "s.toml --path 12:30.db")["cells"][0];
     assert!(cell["skipped"].is_null(), "{cell}");
+}
+
+#[test]
+fn on_this_machine_a_pool_is_held_only_to_what_is_available() {
+    let topology = nearpage::Topology::detect().unwrap();
+    let total: u64 = topology.nodes().iter().map(|node| node.memory_bytes).sum();
+    let arguments = format!("s.toml --set pool={}", total / 100 * 90);
+    let table = stdout(
+        &with_file(BASE)
+            .nearpage(&format!("sweep {arguments} --plan"))
+            .output()
+            .unwrap(),
+    );
+    assert!(
+        table.contains("estimate") && !table.contains("the rest of the run"),
+        "{table}"
+    );
 }
