@@ -62,6 +62,17 @@ impl Benchmark {
         Run::with_store::<S>(workload, options).map(Self)
     }
 
+    /// The options that were given but do not apply to this run, of which the command warns.
+    ///
+    /// ```
+    /// let benchmark = nearpage_cli::Benchmark::new(["scan", "--records", "9"])?;
+    /// assert_eq!(benchmark.ignored_options(), ["--records"]);
+    /// # Ok::<(), nearpage_cli::Failure>(())
+    /// ```
+    pub fn ignored_options(&self) -> &[&str] {
+        self.0.ignored_options()
+    }
+
     /// Loads the data, measures the workload and checks what it read. Progress shows on stderr if that
     /// is a terminal. With `--profile`, the process stays confined to the profile's CPUs afterwards.
     pub fn run(&self) -> Result<Report> {
