@@ -145,7 +145,11 @@ pub(in crate::sweep) fn check_name(name: &str, origin: &Origin) -> Result<()> {
         "fresh" => Err(origin
             .error("a sweep loads its own data, so it has no use for fresh\n  fix: remove this")),
         _ if names().contains(&name) => Ok(()),
-        _ => Err(origin.unknown("an option of bench", name, &names())),
+        _ => {
+            let mut valid = names();
+            valid.retain(|name| check_name(name, origin).is_ok());
+            Err(origin.unknown("an option of bench", name, &valid))
+        }
     }
 }
 

@@ -193,3 +193,13 @@ fn on_this_machine_a_pool_is_held_only_to_what_is_available() {
         "{table}"
     );
 }
+
+#[test]
+fn no_option_is_suggested_that_a_sweep_refuses() {
+    let output = sweep(&with_file(BASE), 2, "s.toml --plan --set fres=true");
+    let said = crate::support::stderr(&output);
+    assert!(
+        said.contains("the nearest is") && !said.contains("fresh"),
+        "{said}"
+    );
+}
