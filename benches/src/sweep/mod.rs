@@ -219,8 +219,7 @@ pub(crate) fn builtin_names() -> impl Iterator<Item = &'static str> {
 
 /// How each value of `--set` starts.
 pub(crate) fn assignments() -> impl Iterator<Item = String> {
-    let is_valid = |name: &&str| setting::check_name(name, &Origin(String::new())).is_ok();
-    (setting::names().into_iter().filter(is_valid)).map(|name| format!("{name}="))
+    (setting::settable_names().into_iter()).map(|name| format!("{name}="))
 }
 
 fn shard(text: &str) -> std::result::Result<Shard, String> {

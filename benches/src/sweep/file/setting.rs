@@ -135,21 +135,32 @@ pub(in crate::sweep) fn names() -> Vec<&'static str> {
     [BENCH].into_iter().chain(options).collect()
 }
 
-pub(in crate::sweep) fn check_name(name: &str, origin: &Origin) -> Result<()> {
+/// Those of the [`names`] that a sweep may set.
+pub(in crate::sweep) fn settable_names() -> Vec<&'static str> {
+    let mut names = names();
+    names.retain(|name| why_barred(name).is_none());
+    names
+}
+
+fn why_barred(name: &str) -> Option<&'static str> {
     match name {
-        "format" => Err(origin.error(
+        "format" => Some(
             "only the command line can agree to formatting drives\n  \
              fix: remove this, and pass --format",
-        )),
+        ),
         // It would drop data that is shared, and the mark on a volume of raw drives.
-        "fresh" => Err(origin
-            .error("a sweep loads its own data, so it has no use for fresh\n  fix: remove this")),
-        _ if names().contains(&name) => Ok(()),
-        _ => {
-            let mut valid = names();
-            valid.retain(|name| check_name(name, origin).is_ok());
-            Err(origin.unknown("an option of bench", name, &valid))
+        "fresh" => {
+            Some("a sweep loads its own data, so it has no use for fresh\n  fix: remove this")
         }
+        _ => None,
+    }
+}
+
+pub(in crate::sweep) fn check_name(name: &str, origin: &Origin) -> Result<()> {
+    match why_barred(name) {
+        Some(why) => Err(origin.error(why)),
+        None if names().contains(&name) => Ok(()),
+        None => Err(origin.unknown("an option of bench", name, &settable_names())),
     }
 }
 
