@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Release;
 use std::sync::atomic::{AtomicU64, fence};
 
 use nearpage_iodriver::Segment;
-use nearpage_numa::Arenas;
+use nearpage_numa::{Arena, Arenas};
 
 use super::{PageEntry, Priority, Words};
 use crate::page::HEADER_BYTES;
@@ -67,6 +67,18 @@ impl Frames {
 
     pub fn arenas(&self) -> &Arc<Arenas> {
         &self.arenas
+    }
+
+    /// Each arena's memory, for other uses before any frame holds a page. A frame may hold anything while it is free.
+    pub fn lend(&mut self) -> Vec<&mut [u8]> {
+        let arenas = Arc::get_mut(&mut self.arenas).expect("the frames are not shared yet");
+        let memory_of = |arena: &Arena| {
+            let start = arenas.base().as_ptr().wrapping_add(arena.offset());
+            // SAFETY: an arena is mapped and initialised, and overlaps no other. Threads and drivers reach it only
+            // through a share of `arenas`, of which we have the only one, borrowed for as long as the result.
+            unsafe { std::slice::from_raw_parts_mut(start, arena.bytes()) }
+        };
+        arenas.arenas().iter().map(memory_of).collect()
     }
 
     #[inline]

@@ -6,9 +6,10 @@ use std::ops::{ControlFlow, Range};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::memory::release_heap;
 use crate::page::{Identity, LastChange};
 use crate::progress::ProgressObserver;
-use crate::volume::{Crew, IoQueue, RelationRecord, VolumeHeaders};
+use crate::volume::{BLOCK_BYTES, Crew, IoQueue, RelationRecord, VolumeHeaders};
 use crate::wal::{
     Base, Body, CatalogChange, LogPoint, LogReader, LostEpochs, MAX_IN_FLIGHT, Record,
     RecordLimits, ReplayError, StoredGroup, replay,
@@ -22,6 +23,7 @@ pub(crate) struct Analysis {
     /// The groups that may have been in flight together, so that no later block need vouch for them.
     pub last_groups: Range<u64>,
     pub records: u64,
+    largest_group_blocks: u64,
     /// The last epoch in which a page was written directly, by relation and page. Its earlier records are of a page
     /// that was freed, and no later record would erase what they did.
     barriers: FxHashMap<(u64, u64), u64>,
@@ -85,6 +87,7 @@ impl Analysis {
             end: LogPoint::default(),
             last_groups: 0..0,
             records: 0,
+            largest_group_blocks: 0,
             barriers: FxHashMap::default(),
             lost_epochs: None,
         };
@@ -96,14 +99,23 @@ impl Analysis {
                 .map(|group| {
                     (
                         group.epoch,
-                        group.positions.start,
+                        group.positions.clone(),
                         Digest::of(&group.records, limits),
                     )
                 })
                 .collect()
         };
         analysis.end = reader.read(crew, queue, digest, |_, digests, count, read_bytes| {
-            for (epoch, position, digest) in digests.into_iter().take(count) {
+            for (
+                epoch,
+                Range {
+                    start: position,
+                    end,
+                },
+                digest,
+            ) in digests.into_iter().take(count)
+            {
+                analysis.largest_group_blocks = analysis.largest_group_blocks.max(end - position);
                 let applied = digest.and_then(|digest| {
                     analysis.records += digest.records;
                     losers.extend(digest.losers);
@@ -132,6 +144,9 @@ impl Analysis {
         analysis.last_groups =
             last_starts.front().map_or(start, |&first| first)..analysis.end.position;
         analysis.headers.check_catalog(analysis.end.epoch)?;
+        if analysis.log_blocks() > 0 {
+            release_heap();
+        }
         Ok(analysis)
     }
 
@@ -146,6 +161,7 @@ impl Analysis {
             end,
             last_groups: 0..0,
             records: 0,
+            largest_group_blocks: 0,
             barriers: FxHashMap::default(),
             lost_epochs: Some(lost_epochs),
         }
@@ -178,6 +194,12 @@ impl Analysis {
 
     pub fn log_blocks(&self) -> u64 {
         self.end.position - self.headers.superblock.log.start
+    }
+
+    /// The most that another pass's threads can hold in whole epochs, with two jobs each.
+    pub fn held_epoch_bytes(&self, crew: &Crew) -> u64 {
+        let blocks = 2 * crew.threads() as u64 * self.largest_group_blocks;
+        blocks.min(self.log_blocks()) * BLOCK_BYTES as u64
     }
 
     pub fn identity(&self, relation: u64, page: u64) -> Identity {

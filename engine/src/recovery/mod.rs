@@ -1,16 +1,18 @@
 //! Recovery, which every open of an existing volume runs. It has two passes over the log, each on all cores:
 //!
 //! 1. *Analysis* finds the end of the log, and replays its catalog records. It writes nothing.
-//! 2. *Redo* applies the page records to the pages, in batches and outside the pool.
+//! 2. *Redo* applies the page records to the pages, in batches, and leaves no page in the pool.
 //!
 //! There is no undo pass, since only committed changes ever reach the log or a page. The caller then writes a
 //! checkpoint. A crash at any point leaves a volume that the same steps recover.
 
 mod analysis;
+pub(crate) mod memory;
 mod page_records;
 mod pending;
 mod redo;
 mod report;
+mod round;
 mod salvage;
 mod scan;
 mod timeline;
@@ -30,13 +32,13 @@ use crate::volume::{BLOCK_BYTES, Blocks, Crew, Growth, IoQueue, Volume};
 /// Log blocks are rewritten this much at a time.
 const BATCH_BYTES: usize = 4 << 20;
 
-/// Brings every page up to the end of the log, and reports what that took. It holds about `memory_bytes` of
-/// records at a time.
+/// Brings every page up to the end of the log, and reports what that took. It holds the records in the
+/// memory that it is lent, and takes about so many bytes more of its own.
 pub(crate) fn recover(
     analysis: &Analysis,
     volume: &Volume,
     (crew, queue): (&Crew, &mut IoQueue),
-    memory_bytes: u64,
+    memory: (Vec<&mut [u8]>, u64),
     progress: &ProgressObserver,
 ) -> Result<Recovery> {
     make_inputs_durable(analysis, volume, queue)?;
@@ -45,7 +47,10 @@ pub(crate) fn recover(
         .catalog_areas
         .reserve(&volume.allocator, 0, Growth::Allowed)?;
 
-    let redone = redo::redo(analysis, crew, queue, memory_bytes, progress)?;
+    let redone = redo::redo(analysis, crew, queue, memory, progress)?;
+    if analysis.log_blocks() > 0 {
+        memory::release_heap();
+    }
 
     Ok(Recovery {
         repairs: analysis.headers.repairs.clone(),

@@ -16,24 +16,32 @@ use crate::volume::{Crew, IoQueue, RelationRecord};
 use crate::wal::{Base, Body, Edits, PageChange, Record, StoredGroup};
 use crate::{Error, Result, Step};
 
-/// Up to this many neighbouring pages are in one partition, so that their reads and writes merge.
-const STRETCH_PAGES: u64 = 256;
 /// The processor fetches the rest of a longer record by itself.
 const PREFETCHED_LINES: usize = 8;
 
 /// One record of a page. `E` has its edits, or says where they are.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct PageRecord<E> {
     pub relation: u64,
     pub change: PageChange,
     pub epoch: u64,
     pub stamp: u64,
-    edits: E,
+    pub(super) edits: E,
 }
 
 impl<E> PageRecord<E> {
     pub fn target(&self) -> (u64, u64) {
         (self.relation, self.change.page)
+    }
+
+    fn with_edits<F>(&self, edits: F) -> PageRecord<F> {
+        PageRecord {
+            relation: self.relation,
+            change: self.change,
+            epoch: self.epoch,
+            stamp: self.stamp,
+            edits,
+        }
     }
 
     /// Sorts by page, and then in order of replay.
@@ -70,95 +78,65 @@ impl PageRecord<&[u8]> {
     }
 }
 
+/// Visits an epoch's records of those pages that exist at the end of the log, as its catalog has it, each with its
+/// relation's length. A page that was freed, cut off or dropped and exists again has a later record that starts it afresh.
+pub(super) fn for_each_needed<'a>(
+    (epoch, records): (u64, &'a [u8]),
+    analysis: &Analysis,
+    mut visit: impl FnMut(PageRecord<&'a [u8]>, u64),
+) {
+    for record in Record::all(records, analysis.bounds()).flatten() {
+        if let Body::Page(change, Edits(edits)) = record.body
+            && let Some(pages) = analysis.length_if_needed(record.relation, change.page, epoch)
+        {
+            let record = PageRecord {
+                relation: record.relation,
+                change,
+                epoch,
+                stamp: record.stamp,
+                edits,
+            };
+            visit(record, pages);
+        }
+    }
+}
+
 /// The index of a group, and a range of its bytes.
 type Place = (usize, Range<usize>);
 
-/// The page records of some groups, divided among *partitions* by their page.
-#[derive(Default)]
+/// The page records of a whole log, for those who look pages up in it and write nothing.
 pub(crate) struct PageRecords {
     groups: Vec<Vec<u8>>,
-    partitions: Vec<Vec<PageRecord<Place>>>,
+    records: Vec<PageRecord<Place>>,
 }
 
 impl PageRecords {
-    /// Keeps the records of those pages that exist at the end of the log, as its catalog has it. A
-    /// page that was freed, cut off or dropped and exists again has a later record that starts it afresh.
-    pub fn of(groups: Vec<StoredGroup>, analysis: &Analysis, partitions: usize) -> Self {
-        let mut partitions = vec![Vec::new(); partitions];
-        for (index, StoredGroup { epoch, records, .. }) in groups.iter().enumerate() {
-            let mut end = 0;
-            for Record {
-                stamp,
-                relation,
-                body,
-                bytes,
-            } in Record::all(records, analysis.bounds()).flatten()
-            {
-                end += bytes;
-                if let Body::Page(change, Edits(edits)) = body
-                    && let Some(pages) = analysis.length_if_needed(relation, change.page, *epoch)
-                {
-                    // A small relation may have most of the records, so it is shared out too.
-                    let stretch = (pages / partitions.len() as u64)
-                        .clamp(1, STRETCH_PAGES)
-                        .ilog2();
-                    let partition =
-                        relation.wrapping_add(change.page >> stretch) as usize % partitions.len();
-                    partitions[partition].push(PageRecord {
-                        relation,
-                        change,
-                        epoch: *epoch,
-                        stamp,
-                        edits: (index, end - edits.len()..end),
-                    });
-                }
-            }
+    fn of(groups: Vec<StoredGroup>, analysis: &Analysis) -> Self {
+        let mut records = Vec::new();
+        for (index, group) in groups.iter().enumerate() {
+            for_each_needed((group.epoch, &group.records), analysis, |record, _| {
+                let start = record.edits.as_ptr().addr() - group.records.as_ptr().addr();
+                records.push(record.with_edits((index, start..start + record.edits.len())));
+            });
         }
         Self {
             groups: groups.into_iter().map(|group| group.records).collect(),
-            partitions,
+            records,
         }
     }
 
     /// This counts each record twice, since it is copied to be sorted.
-    pub fn memory_bytes(&self) -> u64 {
-        let records: usize = self
-            .partitions
-            .iter()
-            .map(|records| records.capacity() + records.len())
-            .sum();
+    fn memory_bytes(&self) -> u64 {
+        let records = self.records.capacity() + self.records.len();
         (self.groups.iter().map(Vec::capacity).sum::<usize>()
             + records * size_of::<PageRecord<Place>>()) as u64
     }
 
-    pub fn count_in(&self, partition: usize) -> usize {
-        self.partitions[partition].len()
-    }
-
-    pub fn in_partition(&self, partition: usize) -> impl Iterator<Item = PageRecord<&[u8]>> {
-        self.partitions[partition]
-            .iter()
-            .map(|record| self.resolve(record))
-    }
-
     fn resolve(&self, record: &PageRecord<Place>) -> PageRecord<&[u8]> {
-        let &PageRecord {
-            relation,
-            change,
-            epoch,
-            stamp,
-            edits: (group, ref bytes),
-        } = record;
-        PageRecord {
-            relation,
-            change,
-            epoch,
-            stamp,
-            edits: &self.groups[group][bytes.clone()],
-        }
+        let (group, bytes) = record.edits.clone();
+        record.with_edits(&self.groups[group][bytes])
     }
 
-    /// All of them in one sorted partition, in which [`Self::records_of`] can look pages up.
     pub fn of_whole_log(
         analysis: &Analysis,
         crew: &Crew,
@@ -167,7 +145,7 @@ impl PageRecords {
     ) -> Result<Self> {
         let (reader, mut parts, mut bytes) = (analysis.reader(), Vec::new(), 0);
         let free_bytes = nearpage_numa::available_memory_bytes().unwrap_or(u64::MAX);
-        reader.read(crew, queue, |groups| Self::of(groups, analysis, 1), |_, records, _, read| {
+        reader.read(crew, queue, |groups| Self::of(groups, analysis), |_, records, _, read| {
             bytes += records.memory_bytes();
             if bytes > free_bytes {
                 return Err(Error::unavailable(format!(
@@ -186,27 +164,24 @@ impl PageRecords {
     fn merge(parts: Vec<Self>) -> Self {
         let (mut groups, mut records) = (Vec::new(), Vec::new());
         for part in parts {
-            records.extend(part.partitions.into_iter().flatten().map(|mut record| {
+            records.extend(part.records.into_iter().map(|mut record| {
                 record.edits.0 += groups.len();
                 record
             }));
             groups.extend(part.groups);
         }
         PageRecord::sort(&mut records);
-        Self {
-            groups,
-            partitions: vec![records],
-        }
+        Self { groups, records }
     }
 
     /// The last record of each page.
     pub(super) fn last_records(&self) -> impl Iterator<Item = PageRecord<&[u8]>> {
-        let by_page = self.partitions[0].chunk_by(|a, b| a.target() == b.target());
+        let by_page = self.records.chunk_by(|a, b| a.target() == b.target());
         by_page.filter_map(|records| Some(self.resolve(records.last()?)))
     }
 
     pub fn records_of(&self, relation: u64, page: u64) -> Vec<PageRecord<&[u8]>> {
-        let all = &self.partitions[0];
+        let all = &self.records;
         let rest = &all[all.partition_point(|record| record.target() < (relation, page))..];
         rest.iter()
             .take_while(|record| record.target() == (relation, page))

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use super::Analysis;
-use super::page_records::{PageRecord, PageRecords, needs_old_page, rebuild};
+use super::page_records::{PageRecord, needs_old_page, rebuild};
+use super::round::{Lender, Round, Window};
 use crate::page::HEADER_BYTES;
 use crate::progress::ProgressObserver;
 use crate::volume::{BLOCK_BYTES, Crew, IoQueue, Location, RelationRecord, Tools};
@@ -16,8 +17,14 @@ use crate::{Error, Result, Step};
 const BATCH_BYTES: usize = 2 << 20;
 /// With several partitions for each thread, a busy one matters less.
 const PARTITIONS_PER_THREAD: usize = 4;
+/// A partition of this much log stays in the processor's caches while it is sorted and applied.
+const CACHED_PARTITION_BLOCKS: u64 = 1024;
+/// With more, the records that one window has for a partition would be too few to be worth listing.
+const MAX_CACHED_PARTITIONS: u64 = 256;
 /// Less log than this is not worth another partition.
 const MIN_PARTITION_BLOCKS: u64 = 64;
+/// The last round is planned to be this full, since its records may be denser than those before.
+const LAST_ROUND_SHARE: f64 = 0.9;
 
 /// A page that has records.
 struct Target<'a> {
@@ -37,30 +44,33 @@ pub(super) struct Redone {
     pub damaged: BTreeMap<(u64, u64), Error>,
 }
 
-/// Applies the log in *rounds*, each of which holds about `memory_bytes` of records.
+/// Applies the log in *rounds*, each of which fills the `lent` memory with records, or `own_bytes` if that is more.
 pub(super) fn redo(
     analysis: &Analysis,
     crew: &Crew,
     queue: &mut IoQueue,
-    memory_bytes: u64,
+    (lent, own_bytes): (Vec<&mut [u8]>, u64),
     progress: &ProgressObserver,
 ) -> Result<Redone> {
+    let cached = (analysis.log_blocks() / CACHED_PARTITION_BLOCKS).min(MAX_CACHED_PARTITIONS);
     let partitions = (PARTITIONS_PER_THREAD * crew.threads())
+        .max(cached as usize)
         .min(analysis.log_blocks().div_ceil(MIN_PARTITION_BLOCKS) as usize);
     let (total, mut redone) = (
         analysis.log_blocks() * BLOCK_BYTES as u64,
         Redone::default(),
     );
-    let (mut round, mut round_bytes, mut applied) = (Vec::new(), 0, 0);
-    let prepare = |groups| PageRecords::of(groups, analysis, partitions);
+    let lender = Lender::new(lent);
+    let (mut round, mut applied) = (Round::new(&lender, partitions), 0);
+    let prepare = |groups| Window::of(groups, analysis, partitions, &lender);
     analysis
         .reader()
-        .read(crew, queue, prepare, |queue, records, _, read| {
-            round_bytes += records.memory_bytes();
-            round.push(records);
+        .read(crew, queue, prepare, |queue, window, _, read| {
+            round.push(window);
             // Reading a round counts as half of its work, and applying it as the other half.
             progress.report(Step::ReplayingLog, u64::midpoint(applied, read), total);
-            if round_bytes >= memory_bytes || read == total {
+            let share_used = round.share_used(crew.threads(), own_bytes);
+            if ends_round(share_used, read - applied, total - read) {
                 let report = |done: u64| {
                     let share =
                         (u128::from(read - applied) * u128::from(done) / partitions as u128) as u64;
@@ -70,18 +80,22 @@ pub(super) fn redo(
                         total,
                     );
                 };
-                redone.apply(
-                    analysis,
-                    (crew, queue),
-                    &std::mem::take(&mut round),
-                    partitions,
-                    report,
-                )?;
-                (round_bytes, applied) = (0, read);
+                redone.apply(analysis, (crew, queue), &round, report)?;
+                round.clear();
+                applied = read;
             }
             Ok(ControlFlow::Continue(()))
         })?;
     Ok(redone)
+}
+
+/// Whether a round should end that has used this share of its memory for `read_bytes` of log.
+///
+/// If the log does not fill a whole number of rounds, the short one comes before the last. Relations mostly grow, so the
+/// earlier a round ends, the fewer pages it writes that the next must read and write again.
+fn ends_round(share_used: f64, read_bytes: u64, unread_bytes: u64) -> bool {
+    let rest = share_used * unread_bytes as f64 / read_bytes as f64;
+    unread_bytes == 0 || share_used >= 1.0 || (share_used + rest > 1.0 && rest <= LAST_ROUND_SHARE)
 }
 
 impl Redone {
@@ -89,20 +103,12 @@ impl Redone {
         &mut self,
         analysis: &Analysis,
         (crew, queue): (&Crew, &mut IoQueue),
-        round: &[PageRecords],
-        partitions: usize,
+        round: &Round<'_, '_>,
         report: impl Fn(u64),
     ) -> Result<()> {
         let (damaged_before, mut finished) = (self.damaged.clone(), 0);
         let work = |mut tools: Tools<'_>, partition: u64| {
-            let mut records =
-                Vec::with_capacity(round.iter().map(|it| it.count_in(partition as usize)).sum());
-            records.extend(
-                round
-                    .iter()
-                    .flat_map(|it| it.in_partition(partition as usize)),
-            );
-            PageRecord::sort(&mut records);
+            let records = round.sorted(partition as usize);
             let mut targets = records
                 .chunk_by(|a, b| a.target() == b.target())
                 .map(|records| Target::of(analysis, records));
@@ -123,18 +129,23 @@ impl Redone {
                 written += batch.iter().filter(|target| target.must_be_written).count() as u64;
             }
         };
-        crew.run_in_order(queue, partitions as u64, work, |_, (written, news)| {
-            self.written_pages += written;
-            for (page, outcome) in news {
-                match outcome {
-                    Ok(()) => self.damaged.remove(&page),
-                    Err(damage) => self.damaged.insert(page, damage),
-                };
-            }
-            finished += 1;
-            report(finished);
-            Ok(ControlFlow::Continue(()))
-        })
+        crew.run_in_order(
+            queue,
+            round.partitions() as u64,
+            work,
+            |_, (written, news)| {
+                self.written_pages += written;
+                for (page, outcome) in news {
+                    match outcome {
+                        Ok(()) => self.damaged.remove(&page),
+                        Err(damage) => self.damaged.insert(page, damage),
+                    };
+                }
+                finished += 1;
+                report(finished);
+                Ok(ControlFlow::Continue(()))
+            },
+        )
     }
 }
 
@@ -227,4 +238,31 @@ fn runs<'a, 'r>(
     batch
         .chunk_by(are_neighbours)
         .map_while(move |run| Some((run, bytes.split_off_mut(..run.len() * page_size)?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_short_round_comes_before_the_last() {
+        let rounds = |total: u64| {
+            let (mut ends, mut applied) = (Vec::new(), 0);
+            for read in (8..=total).step_by(8) {
+                if ends_round(
+                    (read - applied) as f64 / 128.0,
+                    read - applied,
+                    total - read,
+                ) {
+                    ends.push(read - applied);
+                    applied = read;
+                }
+            }
+            ends
+        };
+        assert_eq!(rounds(128), [128]);
+        assert_eq!(rounds(160), [48, 112]);
+        assert_eq!(rounds(256), [128, 128]);
+        assert_eq!(rounds(416), [128, 128, 48, 112]);
+    }
 }

@@ -100,6 +100,16 @@ pub(crate) enum Base {
     Stored = DIRECT,
 }
 
+impl Base {
+    /// `None` if `kind` is not the type of a page's record.
+    #[inline]
+    pub fn of(kind: u8) -> Option<Self> {
+        [Self::Previous, Self::Zeros, Self::Stored]
+            .into_iter()
+            .find(|base| *base as u8 == kind)
+    }
+}
+
 /// The head of a page's record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PageChange {
@@ -264,11 +274,7 @@ impl<'a> Record<'a> {
         let body = match kind {
             INIT | WRITE | DIRECT => {
                 let change = PageChange {
-                    base: match kind {
-                        INIT => Base::Zeros,
-                        WRITE => Base::Previous,
-                        _ => Base::Stored,
-                    },
+                    base: Base::of(kind)?,
                     page: fields.u64()?,
                     checksum: fields.u32()?,
                 };

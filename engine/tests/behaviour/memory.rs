@@ -1,10 +1,10 @@
 //! Memory beside the pool stays within the budget, whatever the relations, changes and tasks.
 
-use std::sync::Barrier;
+use std::sync::{Barrier, mpsc};
 use std::{fs, thread};
 
 use fastrand::Rng;
-use nearpage::{Backing, Engine, Error, MemoryStorage, Relation, Worker};
+use nearpage::{Backing, Builder, Engine, Error, MemoryStorage, Relation, Step, Worker};
 
 use crate::cgroup::Cgroup;
 use crate::child::{self, isolated};
@@ -262,4 +262,87 @@ fn engine_that_opens_in_a_tight_cgroup_survives_its_writers_and_a_large_change()
     });
     assert_fails!(huge, Error::Unavailable(_), "split the change");
     check_whole(&engine, "a", 1, 30_000);
+}
+
+/// Leaves a crashed volume whose log has `log_mib` of records, for a relation "table" of 2,000 pages. Returns their tag.
+fn crash_with_log(builder: Builder, log_mib: u64) -> u64 {
+    let engine = builder.log_size(8 * log_mib * MIB).open().unwrap();
+    let (table, worker) = (zeros(&engine, "table", 2000), engine.worker().unwrap());
+    let mut tag = 0;
+    while engine.statistics().log_bytes() < log_mib * MIB {
+        tag += 1;
+        for page in 0..2000 {
+            let bytes = payload(tag, page, engine.payload_size());
+            let rewritten =
+                worker.apply(|change| change.write(&table, page).map(|mut it| it.write(0, &bytes)));
+            rewritten.unwrap();
+        }
+    }
+    engine.sync().unwrap();
+    drop(worker);
+    engine.abandon();
+    tag
+}
+
+#[test]
+fn recovery_keeps_its_records_in_the_pool_and_so_writes_each_page_once() {
+    isolated(|| {
+        let tag = crash_with_log(on_paths(["db"]).pool_size(16 * MIB), 150);
+        let engine = on_paths(["db"]).pool_size(200 * MIB).open().unwrap();
+        assert_eq!(engine.recovery().written_pages(), 2000);
+        check_whole(&engine, "table", tag, 2000);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for a cgroup"]
+fn recovery_fits_in_a_tight_cgroup_whether_or_not_there_is_room_beside_the_pool() {
+    if !child::is_child() {
+        return Cgroup::memory(256 << 20).rerun();
+    }
+    Cgroup::enter();
+    for (pool_mib, mappings) in [(64, 1), (200, 2)] {
+        let files = Files::new(1);
+        let builder = files.builder().memory(Backing::Small);
+        let tag = crash_with_log(builder.clone().pool_size(16 * MIB), 300);
+        let (sender, steps) = mpsc::channel();
+        let builder = builder.on_progress(move |progress| _ = sender.send(progress.step));
+        let engine = builder.pool_size(pool_mib * MIB).open().unwrap();
+        let mut steps: Vec<Step> = steps.try_iter().collect();
+        steps.dedup();
+        steps.retain(|step| *step == Step::MappingPool);
+        assert_eq!(steps.len(), mappings);
+        assert!(engine.recovery().log_bytes() >= 300 * MIB);
+        check_whole(&engine, "table", tag, 2000);
+    }
+}
+
+#[test]
+fn recovery_holds_a_huge_epoch_once_and_gives_its_memory_back() {
+    const PAGES: u64 = 50_000;
+    isolated(|| {
+        let engine = on_paths(["db"])
+            .pool_size(420 * MIB)
+            .log_size(2048 * MIB)
+            .open()
+            .unwrap();
+        let (table, worker) = (zeros(&engine, "table", PAGES), engine.worker().unwrap());
+        let rewritten = worker.apply(|change| {
+            (0..PAGES).try_for_each(|page| {
+                let bytes = payload(1, page, engine.payload_size());
+                change.write(&table, page).map(|mut it| it.write(0, &bytes))
+            })
+        });
+        rewritten.and_then(|()| engine.sync()).unwrap();
+        drop((table, worker));
+        engine.abandon();
+
+        let (before, mut engine) = (status("VmRSS"), None);
+        let growth = peak_growth(|| engine = on_paths(["db"]).pool_size(4 * MIB).open().ok());
+        let (engine, kept) = (engine.unwrap(), status("VmRSS").saturating_sub(before));
+        assert!(engine.recovery().log_bytes() > PAGES * 4000);
+        assert!(growth < PAGES * PAGE_BYTES + 84 * MIB, "{growth} bytes");
+        assert!(kept < 32 * MIB, "{kept} bytes");
+        check_whole(&engine, "table", 1, PAGES);
+    });
 }

@@ -192,9 +192,9 @@ fn recovery_runs_on_several_threads_and_reports_its_progress() {
     let steps: Vec<&[Progress]> = reports.chunk_by(|a, b| a.step == b.step).collect();
     assert_eq!(
         steps.iter().map(|step| step[0].step).collect::<Vec<_>>(),
-        [Step::ReadingLog, Step::ReplayingLog, Step::MappingPool]
+        [Step::MappingPool, Step::ReadingLog, Step::ReplayingLog]
     );
-    for step in &steps[..2] {
+    for step in &steps[1..] {
         let last = step[step.len() - 1];
         assert!(
             step.len() > 5 && step.is_sorted_by_key(|it| it.done) && last.done == last.total,
@@ -202,7 +202,7 @@ fn recovery_runs_on_several_threads_and_reports_its_progress() {
         );
         assert!(step.iter().all(|it| it.total == last.total));
     }
-    assert_eq!(steps[1][0].total, engine.recovery().log_bytes());
+    assert_eq!(steps[2][0].total, engine.recovery().log_bytes());
 }
 
 #[test]

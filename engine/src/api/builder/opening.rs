@@ -1,7 +1,8 @@
 //! The steps of opening a volume, or of making one.
 
+use std::cell::Cell;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nearpage_iodriver::{DeviceInfo, Options, Storage};
 
@@ -10,18 +11,16 @@ use crate::catalog::{Catalog, TableMemory};
 use crate::context::EngineContext;
 use crate::images::Images;
 use crate::placement::{CpuAssignments, Fallbacks, Plan};
-use crate::pool::Pool;
-use crate::recovery::{Analysis, PendingRedo, next_timelines, recover};
+use crate::pool::{Frames, Pool};
+use crate::recovery::{Analysis, PendingRedo, memory, next_timelines, recover};
 use crate::support::engine_id::EngineId;
 use crate::volume::{
     Crew, ExtentSizes, IoQueue, Label, Notice, Roles, StoredCatalog, Volume, VolumeHeaders,
     VolumeLock, check_no_unfinished_copy, discard_contents,
 };
-use crate::wal::{LogPoint, LogSizes, Wal};
+use crate::wal::{LogPoint, LogReader, LogSizes, Wal};
 use crate::{Engine, Error, Inspection, MemoryBudget, Recovery, Result, ddl};
 
-/// Recovery may use the pool's memory, which is not mapped yet, or this much if that is more.
-const MIN_RECOVERY_BYTES: u64 = 32 << 20;
 const FIRST_ID: u64 = 1;
 
 impl Builder {
@@ -159,7 +158,8 @@ impl Builder {
     ) -> Result<Engine> {
         let roles = self.new_roles(&**storage);
         let plan = self.plan(label.page_size)?;
-        let (pool, budget) = self.pool(&**storage, &plan, &label, None)?;
+        let frames = self.map_frames(&**storage, &plan, &label)?;
+        let (pool, budget) = self.pool_of(frames, &plan, None)?;
         // A copy's devices were discarded when they were checked.
         if notice == Notice::Empty {
             self.discard(&**storage, 0..roles.devices)?;
@@ -200,12 +200,7 @@ impl Builder {
         started: Instant,
     ) -> Result<Engine> {
         let (label, next_id) = (headers.label, headers.superblock.id_limit);
-        let (plan, memory_bytes) = (self.plan(label.page_size)?, self.recovery_bytes());
-        let crew = Crew::new(
-            &headers.storage,
-            plan.is_real.then(|| plan.cpus()),
-            memory_bytes,
-        );
+        let (plan, storage) = (self.plan(label.page_size)?, Arc::clone(&headers.storage));
         let added = headers.sizes.len()..headers.storage.devices().len();
         let joining = headers.storage.devices()[added.clone()]
             .iter()
@@ -215,40 +210,50 @@ impl Builder {
                 .filter(|(_, is_blank)| **is_blank)
                 .map(|(device, _)| device),
         )?;
+        let mapped_in = Cell::new(Duration::ZERO);
+        let map = || {
+            let (mapping, frames) = (Instant::now(), self.map_frames(&*storage, &plan, &label));
+            mapped_in.set(mapped_in.get() + mapping.elapsed());
+            frames
+        };
+        let crew_within =
+            |bytes: u64| Crew::new(&storage, plan.is_real.then(|| plan.cpus()), bytes);
+        // The pool is mapped before anything is written, so that if that fails the volume is untouched, and so that redo
+        // can borrow its frames. It waits for the analysis if the log could hold epochs that do not fit beside it.
+        let log_bytes = LogReader::of(&headers).bytes();
+        let is_early = log_bytes == 0 || memory::fits_beside(self.pool_bytes, log_bytes);
+        let early_frames = is_early.then(map).transpose()?;
+        let crew = crew_within(memory::share_bytes(self.pool_bytes));
         let mut analysis = Analysis::of(headers, &crew, &mut queue, &self.progress)?;
         analysis.headers.catalog.roles.devices = added.end;
         let mut volume = Volume::reopen(&analysis.headers, self.extent_bytes);
-
-        let map = || {
-            let mapping = Instant::now();
-            (self.pool(
-                &*analysis.headers.storage,
-                &plan,
-                &label,
-                Some(&analysis.headers.catalog),
-            ))
-            .map(|pool| (pool, mapping.elapsed()))
+        let frames = match early_frames {
+            Some(frames) => Some(frames),
+            // Only a mapping tells whether the pool takes free memory or reserved hugepages. If it leaves too little,
+            // it is mapped again after redo.
+            None => {
+                Some(map()?).filter(|_| memory::fits_beside(0, analysis.held_epoch_bytes(&crew)))
+            }
         };
-        // Recovery borrows the pool's memory. With no log to replay it needs none, so map the pool first, and
-        // if that fails, the volume is untouched.
-        let mapped = (!analysis.headers.superblock.is_open)
-            .then(map)
-            .transpose()?;
+        let assemble = |frames| self.pool_of(frames, &plan, Some(&analysis.headers.catalog));
+        let mut mapped = frames.map(assemble).transpose()?;
 
         // Nothing has been written up to here.
         let blank = (added.clone().zip(&analysis.headers.joining))
             .filter_map(|(device, is_blank)| is_blank.then_some(device));
         self.discard(&*volume.storage, blank)?;
         volume.prepare_added_devices(&mut queue, added, &analysis.headers.joining)?;
+        let lent = (mapped.as_mut()).map_or_else(Vec::new, |(pool, _)| pool.frames.lend());
+        let own_bytes = memory::share_bytes(self.pool_bytes);
         let mut recovery = recover(
             &analysis,
             &volume,
-            (&crew, &mut queue),
-            memory_bytes,
+            (&crew_within(own_bytes), &mut queue),
+            (lent, own_bytes),
             &self.progress,
         )?;
         // The pool is mapped before the checkpoint, so that if it fails, the next open reports the same recovery.
-        let ((pool, budget), mapped_in) = mapped.map_or_else(map, Ok)?;
+        let (pool, budget) = mapped.map_or_else(|| assemble(map()?), Ok)?;
         volume.timelines = next_timelines(&analysis, &volume, &mut queue, &self.progress)?;
         volume.upgrade_labels(&mut queue)?;
         let (volume, stored) = (Arc::new(volume), analysis.headers.catalog);
@@ -261,7 +266,7 @@ impl Builder {
             analysis.end,
             self.log_sizes(&budget),
         )?;
-        recovery.duration = started.elapsed().saturating_sub(mapped_in);
+        recovery.duration = started.elapsed().saturating_sub(mapped_in.get());
         drop(queue);
         self.start(
             plan,
@@ -285,7 +290,7 @@ impl Builder {
         let crew = Crew::new(
             &headers.storage,
             plan.is_real.then(|| plan.cpus()),
-            self.recovery_bytes(),
+            memory::share_bytes(self.pool_bytes),
         );
         let analysis = Analysis::of(headers, &crew, &mut queue, &self.progress)?;
         let (stored, end) = (analysis.headers.catalog.clone(), analysis.end);
@@ -296,7 +301,8 @@ impl Builder {
         let (pending_redo, mut recovery) =
             PendingRedo::of(analysis, &crew, &mut queue, &self.progress)?;
         recovery.duration = started.elapsed();
-        let (pool, budget) = self.pool(&*volume.storage, &plan, &label, Some(&stored))?;
+        let frames = self.map_frames(&*volume.storage, &plan, &label)?;
+        let (pool, budget) = self.pool_of(frames, &plan, Some(&stored))?;
         let volume = Arc::new(volume);
         let catalog = catalog(&stored, next_id, label, &pool, &budget)?;
         catalog.make_read_only();
@@ -337,17 +343,6 @@ impl Builder {
         self.check_sizes(page_size.into())
     }
 
-    fn recovery_bytes(&self) -> u64 {
-        if self.pool_bytes / 2 <= MIN_RECOVERY_BYTES {
-            return MIN_RECOVERY_BYTES;
-        }
-        // A pool that is too large is refused only after recovery, which must live to see that.
-        let free_bytes = nearpage_numa::available_memory_bytes().unwrap_or(u64::MAX);
-        (self.pool_bytes / 2)
-            .min(free_bytes / 3)
-            .max(MIN_RECOVERY_BYTES)
-    }
-
     fn log_sizes(&self, budget: &MemoryBudget) -> LogSizes {
         LogSizes {
             limit_bytes: (self.log_bytes).unwrap_or(
@@ -360,24 +355,27 @@ impl Builder {
         }
     }
 
-    /// The rest of the budget is checked afterwards, since a pool on reserved hugepages takes nothing of
-    /// the free memory.
-    fn pool(
-        &self,
-        storage: &dyn Storage,
-        plan: &Plan,
-        label: &Label,
-        catalog: Option<&StoredCatalog>,
-    ) -> Result<(Pool, MemoryBudget)> {
-        let frames = Pool::map(
+    fn map_frames(&self, storage: &dyn Storage, plan: &Plan, label: &Label) -> Result<Frames> {
+        Pool::map(
             plan,
             self.backing,
             storage.pins_each_read(self.pool_bytes),
             label.page_size as usize,
             label.payload_size(),
             &self.progress,
-        )?;
-        let budget = self.budget(plan, label.page_size, catalog).granted()?;
+        )
+    }
+
+    /// The rest of the budget is checked once the frames are mapped, since reserved hugepages take nothing of
+    /// the free memory.
+    fn pool_of(
+        &self,
+        frames: Frames,
+        plan: &Plan,
+        catalog: Option<&StoredCatalog>,
+    ) -> Result<(Pool, MemoryBudget)> {
+        let page_size = frames.page_size() as u32;
+        let budget = self.budget(plan, page_size, catalog).granted()?;
         Ok((Pool::new(plan, frames)?, budget))
     }
 
