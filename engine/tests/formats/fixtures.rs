@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 use nearpage::{Builder, Engine};
 use tempfile::TempDir;
 
-use crate::image::{Image, LABELS, builder, describe};
-use crate::sample::{SAMPLE, without_spare_space};
+use crate::image::{Image, LABELS, SUPERBLOCKS, builder, describe};
+use crate::sample::{SAMPLE, grown, without_spare_space};
 
 const CRASHED: [&str; 2] = ["device0", "device1"];
 /// The same volume after its recovery and a clean close.
 const CLOSED: [&str; 2] = ["device0-closed", "device1-closed"];
+/// From format 2 on, what [`grown`] makes.
+const GROWN: [&str; 2] = ["device0-grown", "device1-grown"];
 
 /// Each format, with how many types of record the log of its crashed volume has.
 const FORMATS: [(u32, usize); 2] = [(1, 9), (2, 10)];
@@ -83,6 +85,24 @@ fn closed_volume_of_each_format_opens_whole_and_takes_changes() {
     }
 }
 
+fn assert_grown_recovers(image: &Image, expected: &str) {
+    const MAY_HAVE_HOLES: u64 = 2 << 32;
+    assert_ne!(image.u64(0, SUPERBLOCKS[0] + 32) & MAY_HAVE_HOLES, 0);
+    let inspection = image.inspect().unwrap().unwrap();
+    let log = inspection.volume().log_segments;
+    assert!(log.iter().any(|segment| segment.device == 1));
+    assert!(inspection.check(|_| ()).unwrap().problems.is_empty());
+    let engine = image.open().unwrap();
+    assert!(engine.recovery().written_pages() >= 24);
+    assert_eq!(describe(&engine).0, expected);
+}
+
+#[test]
+fn stored_volume_with_an_added_device_and_holes_recovers_whole() {
+    let image = Image(GROWN.map(|file| fs::read(stored(2, file)).unwrap()).into());
+    assert_grown_recovers(&image, &fs::read_to_string(stored(2, "grown.txt")).unwrap());
+}
+
 #[test]
 fn first_open_of_a_volume_of_format_1_survives_a_power_cut_at_any_point() {
     const FORMAT_AT: usize = 8;
@@ -126,14 +146,17 @@ fn sample_written_by_this_version_recovers_to_its_model() {
     engine.close().unwrap();
     let closed = without_spare_space(Image::of(&storage, 2));
     assert_eq!(describe(&closed.open().unwrap()).0, SAMPLE.expected);
+    let (grown, grown_contents) = grown();
+    assert_grown_recovers(&grown, &grown_contents);
 
     if let Some(folder) = std::env::var_os("NEARPAGE_SAVE_SAMPLE").map(PathBuf::from) {
         fs::create_dir(&folder).unwrap();
-        for (names, image) in [(CRASHED, &SAMPLE.image), (CLOSED, &closed)] {
+        for (names, image) in [(CRASHED, &SAMPLE.image), (CLOSED, &closed), (GROWN, &grown)] {
             for (name, bytes) in names.iter().zip(&image.0) {
                 fs::write(folder.join(name), bytes).unwrap();
             }
         }
         fs::write(folder.join("contents.txt"), &SAMPLE.expected).unwrap();
+        fs::write(folder.join("grown.txt"), grown_contents).unwrap();
     }
 }

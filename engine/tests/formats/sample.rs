@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use nearpage::{Engine, MemoryStorage, RelationOptions, Strategy, Worker};
+use nearpage::{Builder, Engine, MemoryStorage, RelationOptions, Strategy, Worker};
 
 use crate::image::{Image, builder, describe_page, describe_relation};
 
@@ -31,12 +31,8 @@ struct Scribe {
 }
 
 impl Scribe {
-    fn open(
-        storage: &MemoryStorage,
-        model: BTreeMap<&'static str, Modelled>,
-        steps: usize,
-    ) -> Self {
-        let engine = builder(storage).open().unwrap();
+    fn open(builder: Builder, model: BTreeMap<&'static str, Modelled>, steps: usize) -> Self {
+        let engine = builder.open().unwrap();
         let worker = engine.worker().unwrap();
         Self {
             worker,
@@ -154,7 +150,7 @@ impl Scribe {
 
 fn make() -> Sample {
     let storage = MemoryStorage::simulator(2, 1);
-    let mut scribe = Scribe::open(&storage, BTreeMap::new(), 0);
+    let mut scribe = Scribe::open(builder(&storage), BTreeMap::new(), 0);
     scribe.create("table", 7, true, 8);
     scribe.free("table", 3);
     scribe.free("table", 5);
@@ -166,7 +162,7 @@ fn make() -> Sample {
     scribe.free("größe", 1);
     scribe.engine.close().unwrap();
 
-    let mut scribe = Scribe::open(&storage, scribe.model, scribe.steps);
+    let mut scribe = Scribe::open(builder(&storage), scribe.model, scribe.steps);
     let relation = |scribe: &Scribe, name| scribe.engine.relation(name).unwrap();
     scribe.write("table", 0, &[(3, 20), (4000, 64)]);
     scribe.write("table", 1, &[(0, 4064)]);
@@ -208,6 +204,40 @@ fn make() -> Sample {
         expected,
         without_the_last_commit,
     }
+}
+
+/// A crashed volume that has been looked after, and what it should hold. It has an added device, holes, additions to
+/// its catalog, several timelines and a striped log.
+pub fn grown() -> (Image, String) {
+    let storage = MemoryStorage::simulator(1, 1);
+    let mut scribe = Scribe::open(builder(&storage), BTreeMap::new(), 0);
+    scribe.create("table", 7, true, 40);
+    for name in ["a", "b", "c", "d"] {
+        scribe.create(name, 0, true, 0);
+    }
+    scribe.engine.close().unwrap();
+
+    let storage = Image(vec![storage.contents(0), Vec::new()]).storage();
+    let settings = builder(&storage).add_devices(1).log_size(2 << 20);
+    let mut scribe = Scribe::open(settings.clone(), scribe.model, scribe.steps);
+    scribe.allocate("table", 20, 4000);
+    scribe.engine.abandon();
+
+    let storage = storage.after_kill();
+    let mut scribe = Scribe::open(
+        settings.storage(storage.clone()),
+        scribe.model,
+        scribe.steps,
+    );
+    (2..36).for_each(|page| scribe.free("table", page));
+    scribe.engine.shrink().unwrap();
+    scribe.allocate("a", 1, 10);
+    scribe.engine.checkpoint().unwrap();
+    scribe.allocate("table", 2, 100);
+    (36..60).for_each(|page| scribe.write("table", page, &[(0, 4064)]));
+    let expected = scribe.describe();
+    scribe.engine.abandon();
+    (without_spare_space(Image::of(&storage, 2)), expected)
 }
 
 pub fn without_spare_space(mut image: Image) -> Image {
