@@ -21,7 +21,7 @@
 
 
 #define NEARPAGE_MAJOR 0
-#define NEARPAGE_MINOR 1
+#define NEARPAGE_MINOR 2
 #define NEARPAGE_PATCH 0
 
 
@@ -538,7 +538,7 @@ const char *nearpage_message(nearpage_status status);
 const char *nearpage_status_name(nearpage_status status);
 
 /**
- * The version of the library that is running, such as "0.1.0".
+ * The version of the library that is running, such as "0.2.0".
  */
 const char *nearpage_version(void);
 

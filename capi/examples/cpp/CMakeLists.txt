@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.16)
 project(bank LANGUAGES CXX)
 
-find_package(nearpage 0.1 REQUIRED)
+find_package(nearpage 0.2 REQUIRED)
 find_package(Threads REQUIRED)
 
 add_executable(bank bank.cpp)

@@ -18,7 +18,7 @@ pub extern "C" fn nearpage_status_name(status: Status) -> *const c_char {
     name_of(status).as_ptr()
 }
 
-/// The version of the library that is running, such as "0.1.0".
+/// The version of the library that is running, such as "0.2.0".
 #[unsafe(no_mangle)]
 pub extern "C" fn nearpage_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
