@@ -89,8 +89,6 @@ fn assert_grown_recovers(image: &Image, expected: &str) {
     const MAY_HAVE_HOLES: u64 = 2 << 32;
     assert_ne!(image.u64(0, SUPERBLOCKS[0] + 32) & MAY_HAVE_HOLES, 0);
     let inspection = image.inspect().unwrap().unwrap();
-    let log = inspection.volume().log_segments;
-    assert!(log.iter().any(|segment| segment.device == 1));
     assert!(inspection.check(|_| ()).unwrap().problems.is_empty());
     let engine = image.open().unwrap();
     assert!(engine.recovery().written_pages() >= 24);
@@ -100,6 +98,8 @@ fn assert_grown_recovers(image: &Image, expected: &str) {
 #[test]
 fn stored_volume_with_an_added_device_and_holes_recovers_whole() {
     let image = Image(GROWN.map(|file| fs::read(stored(2, file)).unwrap()).into());
+    let log = image.inspect().unwrap().unwrap().volume().log_segments;
+    assert!(log.iter().any(|segment| segment.device == 1));
     assert_grown_recovers(&image, &fs::read_to_string(stored(2, "grown.txt")).unwrap());
 }
 

@@ -234,7 +234,10 @@ pub fn grown() -> (Image, String) {
     scribe.allocate("a", 1, 10);
     scribe.engine.checkpoint().unwrap();
     scribe.allocate("table", 2, 100);
-    (36..60).for_each(|page| scribe.write("table", page, &[(0, 4064)]));
+    // The log's first segments are too small to be striped.
+    for page in (36..60).cycle().take(72) {
+        scribe.write("table", page, &[(0, 4064)]);
+    }
     let expected = scribe.describe();
     scribe.engine.abandon();
     (without_spare_space(Image::of(&storage, 2)), expected)
