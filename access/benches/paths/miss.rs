@@ -71,8 +71,9 @@ impl Scene for Misses {
         &[Way("copy", Kind::Bare), Way("peek", Kind::Missing)]
     }
 
+    /// The pool keeps a stretch of the cycle, so a round of less than all of it could be mostly hits.
     fn default_operations(&self) -> usize {
-        200_000
+        self.cycle.len()
     }
 
     fn picks(&mut self, random: &mut Rng, count: usize) -> Vec<Pick> {
