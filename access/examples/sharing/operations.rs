@@ -11,6 +11,9 @@ use nearpage_access::{BTree, Transaction};
 use crate::server::{Pace, Server, WORKERS, Work};
 
 const HOT_PAGES: u64 = 4096;
+/// A worker inherits its counters from one that has ended, so its first store to each of their lines takes that from
+/// another thread. One line is stored to only by a sampled hit, and samples are up to 1,024 hits apart.
+const WARM_UP_HITS: usize = 2048;
 /// The tree of transactions and snapshots has about as many leaves as there are hot pages.
 const KEYS: u64 = 16 * HOT_PAGES;
 const VALUE: [u8; 230] = [0; 230];
@@ -109,9 +112,8 @@ pub fn exact(server: &mut Server) -> Result<Relation> {
     });
     println!("done {} 0 control|one global counter", work.steps);
 
-    let work = server.measure(8, LONG_TURNS, |worker: &Worker, _, random: &mut Rng| {
-        peek(worker, &hot, HOT_PAGES, random)
-    });
+    let hit = |worker: &Worker, _, random: &mut Rng| peek(worker, &hot, HOT_PAGES, random);
+    let work = server.measure(WARM_UP_HITS, LONG_TURNS, hit);
     println!("done {} {UNLIMITED} hit|", work.counters.hits);
     Ok(hot)
 }
