@@ -15,6 +15,8 @@ const THREADS_PER_CPU: usize = 3;
 const MAX_THREADS: usize = 256;
 /// A thread has a buffer of 4 MiB, and the results of two jobs, which small records make twice as large as that.
 const BYTES_PER_THREAD: u64 = 24 << 20;
+/// Faulting in a thread's buffer takes about as long as a job, so a CPU gets a second thread only for this many each.
+const MIN_JOBS_PER_EXTRA_THREAD: u64 = 4;
 const QUEUE_DEPTH: u32 = 64;
 
 /// What a job gets from the thread that runs it.
@@ -26,6 +28,7 @@ pub(crate) struct Tools<'a> {
 pub(crate) struct Crew {
     storage: Arc<dyn Storage>,
     threads: usize,
+    cpu_count: usize,
     /// Without these, the threads run wherever their caller may.
     cpus: Option<Vec<CpuId>>,
 }
@@ -41,12 +44,18 @@ impl Crew {
         Self {
             storage: Arc::clone(storage),
             threads: threads.clamp(2, MAX_THREADS),
+            cpu_count: count,
             cpus,
         }
     }
 
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    fn threads_for(&self, jobs: u64) -> u64 {
+        let worthwhile = (jobs / MIN_JOBS_PER_EXTRA_THREAD).max(self.cpu_count.max(2) as u64);
+        worthwhile.min(jobs).min(self.threads as u64)
     }
 
     /// Runs `work` for each number below `jobs`, and gives the results to `consume` in order, on the calling thread.
@@ -68,7 +77,7 @@ impl Crew {
             )?;
             return consume(queue, result).map(drop);
         }
-        let (threads, work) = (jobs.min(self.threads as u64), &work);
+        let (threads, work) = (self.threads_for(jobs), &work);
         thread::scope(|scope| {
             let mut results = Vec::new();
             for first in 0..threads {
@@ -113,5 +122,24 @@ impl Crew {
             }
             Ok(())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nearpage_iodriver::MemoryStorage;
+
+    use super::*;
+
+    #[test]
+    fn a_short_pass_gets_a_thread_for_each_cpu_and_a_long_one_all_that_fit() {
+        let storage: Arc<dyn Storage> = Arc::new(MemoryStorage::new(1));
+        let threads = |cpus: u32, memory_bytes: u64| {
+            let crew = Crew::new(&storage, Some((0..cpus).map(CpuId).collect()), memory_bytes);
+            [3, 8, 24, 1000].map(|jobs| crew.threads_for(jobs))
+        };
+        assert_eq!(threads(1, 1 << 30), [2, 2, 3, 3]);
+        assert_eq!(threads(4, 1 << 30), [3, 4, 6, 12]);
+        assert_eq!(threads(4, 5 * BYTES_PER_THREAD), [3, 4, 5, 5]);
     }
 }
