@@ -25,6 +25,11 @@ const HUGE_TABLE_BYTES_PER_FRAME: u64 = 64;
 /// A change that outgrows its share leaves this much for the rest of the process.
 const RESERVE_BYTES: u64 = 4 * MIB;
 
+/// What the process may still take. If the system does not say, nothing is refused.
+pub(crate) fn free_bytes() -> u64 {
+    available_memory_bytes().unwrap_or(u64::MAX)
+}
+
 /// The memory that an engine needs, in bytes. [`Builder::open`](crate::Builder::open) fails unless
 /// all of it is free, and the engine then stays within it.
 ///
@@ -141,7 +146,7 @@ impl MemoryBudget {
 
     /// Fits the budget to the memory that is free once the pool has been mapped.
     pub(crate) fn granted(self) -> Result<Self> {
-        self.within(available_memory_bytes().unwrap_or(u64::MAX))
+        self.within(free_bytes())
     }
 
     fn within(self, free_bytes: u64) -> Result<Self> {
@@ -202,8 +207,8 @@ impl MemoryBudget {
     /// Fails unless a change can have `bytes` more.
     #[cold]
     pub(crate) fn check_room_for_change(bytes: usize) -> Result<()> {
-        match available_memory_bytes() {
-            Some(free) if free < bytes as u64 + RESERVE_BYTES => Err(Error::unavailable(format!(
+        match free_bytes() {
+            free if free < bytes as u64 + RESERVE_BYTES => Err(Error::unavailable(format!(
                 "a change needs more memory for its undo and log records than the {} MiB that are \
                  free\n  fix: split the change, or allow the process more memory",
                 free / MIB

@@ -144,9 +144,7 @@ impl Analysis {
         analysis.last_groups =
             last_starts.front().map_or(start, |&first| first)..analysis.end.position;
         analysis.headers.check_catalog(analysis.end.epoch)?;
-        if analysis.log_blocks() > 0 {
-            release_heap();
-        }
+        release_heap(&analysis);
         Ok(analysis)
     }
 

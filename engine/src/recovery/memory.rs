@@ -1,13 +1,12 @@
 //! How much memory a recovery takes beside the pool.
 
+use super::Analysis;
+use crate::budget::free_bytes;
+
 /// It may take this much for records, however small the pool is.
 const MIN_SHARE_BYTES: u64 = 32 << 20;
 /// That, and what its fewest threads take.
 const MIN_BYTES: u64 = 3 * MIN_SHARE_BYTES;
-
-fn free_bytes() -> u64 {
-    nearpage_numa::available_memory_bytes().unwrap_or(u64::MAX)
-}
 
 /// What it may take of the memory that is free now, once for records and again for its threads.
 pub(crate) fn share_bytes(pool_bytes: u64) -> u64 {
@@ -22,7 +21,10 @@ pub(crate) fn fits_beside(taken_bytes: u64, epoch_bytes: u64) -> bool {
 /// Gives the kernel what a pass has freed. glibc would keep tens of megabytes for threads that have ended, and a pool
 /// that fitted in its container before the crash would then be refused.
 #[cfg_attr(target_env = "gnu", expect(unsafe_code))]
-pub(super) fn release_heap() {
+pub(super) fn release_heap(analysis: &Analysis) {
+    if analysis.log_blocks() == 0 {
+        return;
+    }
     #[cfg(target_env = "gnu")]
     // SAFETY: the call takes no pointer, is thread-safe, and releases only memory that is free.
     unsafe {

@@ -48,9 +48,7 @@ pub(crate) fn recover(
         .reserve(&volume.allocator, 0, Growth::Allowed)?;
 
     let redone = redo::redo(analysis, crew, queue, memory, progress)?;
-    if analysis.log_blocks() > 0 {
-        memory::release_heap();
-    }
+    memory::release_heap(analysis);
 
     Ok(Recovery {
         repairs: analysis.headers.repairs.clone(),

@@ -9,6 +9,7 @@ use std::ops::{ControlFlow, Range};
 use std::ptr;
 
 use super::Analysis;
+use crate::budget::free_bytes;
 use crate::page::{HEADER_BYTES, LastChange};
 use crate::pool::prefetch_line;
 use crate::progress::ProgressObserver;
@@ -51,7 +52,7 @@ impl<E> PageRecord<E> {
 }
 
 impl PageRecord<&[u8]> {
-    /// Starts to load its edits. A page's records lie all over the log, so each would wait for memory in turn.
+    /// Starts to load its edits. A page's records lie in many windows, so each would wait for memory in turn.
     pub(super) fn prefetch(&self) {
         let lines = self.edits.iter().step_by(64).take(PREFETCHED_LINES);
         (lines.chain(self.edits.last())).for_each(|byte| prefetch_line(ptr::from_ref(byte).cast()));
@@ -144,7 +145,7 @@ impl PageRecords {
         progress: &ProgressObserver,
     ) -> Result<Self> {
         let (reader, mut parts, mut bytes) = (analysis.reader(), Vec::new(), 0);
-        let free_bytes = nearpage_numa::available_memory_bytes().unwrap_or(u64::MAX);
+        let free_bytes = free_bytes();
         reader.read(crew, queue, |groups| Self::of(groups, analysis), |_, records, _, read| {
             bytes += records.memory_bytes();
             if bytes > free_bytes {

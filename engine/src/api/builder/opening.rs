@@ -216,25 +216,9 @@ impl Builder {
             mapped_in.set(mapped_in.get() + mapping.elapsed());
             frames
         };
-        let crew_within =
-            |bytes: u64| Crew::new(&storage, plan.is_real.then(|| plan.cpus()), bytes);
-        // The pool is mapped before anything is written, so that if that fails the volume is untouched, and so that redo
-        // can borrow its frames. It waits for the analysis if the log could hold epochs that do not fit beside it.
-        let log_bytes = LogReader::of(&headers).bytes();
-        let is_early = log_bytes == 0 || memory::fits_beside(self.pool_bytes, log_bytes);
-        let early_frames = is_early.then(map).transpose()?;
-        let crew = crew_within(memory::share_bytes(self.pool_bytes));
-        let mut analysis = Analysis::of(headers, &crew, &mut queue, &self.progress)?;
+        let (mut analysis, frames) = self.analyse_and_map(headers, &plan, &mut queue, map)?;
         analysis.headers.catalog.roles.devices = added.end;
         let mut volume = Volume::reopen(&analysis.headers, self.extent_bytes);
-        let frames = match early_frames {
-            Some(frames) => Some(frames),
-            // Only a mapping tells whether the pool takes free memory or reserved hugepages. If it leaves too little,
-            // it is mapped again after redo.
-            None => {
-                Some(map()?).filter(|_| memory::fits_beside(0, analysis.held_epoch_bytes(&crew)))
-            }
-        };
         let assemble = |frames| self.pool_of(frames, &plan, Some(&analysis.headers.catalog));
         let mut mapped = frames.map(assemble).transpose()?;
 
@@ -248,7 +232,7 @@ impl Builder {
         let mut recovery = recover(
             &analysis,
             &volume,
-            (&crew_within(own_bytes), &mut queue),
+            (&crew(&storage, &plan, own_bytes), &mut queue),
             (lent, own_bytes),
             &self.progress,
         )?;
@@ -278,6 +262,30 @@ impl Builder {
         )
     }
 
+    /// Analyses the log, and maps the pool before anything is written: a failure then leaves the volume untouched, and
+    /// redo can borrow the frames. There are none if redo would not fit beside them.
+    fn analyse_and_map(
+        &self,
+        headers: VolumeHeaders,
+        plan: &Plan,
+        queue: &mut IoQueue,
+        map: impl Fn() -> Result<Frames>,
+    ) -> Result<(Analysis, Option<Frames>)> {
+        // The mapping waits for the analysis if the log could hold epochs that do not fit beside the pool.
+        let log_bytes = LogReader::of(&headers).bytes();
+        let is_early = log_bytes == 0 || memory::fits_beside(self.pool_bytes, log_bytes);
+        let early_frames = is_early.then(&map).transpose()?;
+        let crew = crew(&headers.storage, plan, memory::share_bytes(self.pool_bytes));
+        let analysis = Analysis::of(headers, &crew, queue, &self.progress)?;
+        if is_early {
+            return Ok((analysis, early_frames));
+        }
+        // Only a mapping tells whether the pool takes free memory or reserved hugepages.
+        let frames = map()?;
+        let has_room = memory::fits_beside(0, analysis.held_epoch_bytes(&crew));
+        Ok((analysis, has_room.then_some(frames)))
+    }
+
     fn open_to_read(
         &self,
         headers: VolumeHeaders,
@@ -287,9 +295,9 @@ impl Builder {
     ) -> Result<Engine> {
         let (label, next_id) = (headers.label, headers.superblock.id_limit);
         let plan = self.plan(label.page_size)?;
-        let crew = Crew::new(
+        let crew = crew(
             &headers.storage,
-            plan.is_real.then(|| plan.cpus()),
+            &plan,
             memory::share_bytes(self.pool_bytes),
         );
         let analysis = Analysis::of(headers, &crew, &mut queue, &self.progress)?;
@@ -425,6 +433,10 @@ impl Builder {
         }
         Ok(engine)
     }
+}
+
+fn crew(storage: &Arc<dyn Storage>, plan: &Plan, memory_bytes: u64) -> Crew {
+    Crew::new(storage, plan.is_real.then(|| plan.cpus()), memory_bytes)
 }
 
 fn catalog(
