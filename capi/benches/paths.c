@@ -7,7 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { RECORDS = 100000, WORDS = 15, COUNTER = WORDS - 1, OPERATIONS = 4096, WARMING_TURNS = 4, BATCH = 16 };
+enum { RECORDS = 100000, WORDS = 15, COUNTER = WORDS - 1, OPERATIONS = 4096, BATCH = 16 };
+/* A buffer may still grow in the first several turns, which adds 30 instructions to each transaction. */
+enum { WARMING_TURNS = 16 };
 
 typedef struct {
     uint32_t number, word;
